@@ -96,6 +96,9 @@ impl<'a> Rank<'a> {
 
     /// Queues one call, on `count` elements for each part of the buffers. It does not wait for the
     /// host, and may be captured in a graph. Unless NCCL has a part in it, it is one launch.
+    ///
+    /// Where ranks share a GPU, [synchronize](Rank::synchronize) at least every 256 calls. A full
+    /// launch queue blocks all their threads, and the calls then time out.
     pub fn run(&mut self, plan: &Plan, input: Span, output: Span, count: usize) -> Result<()> {
         plan.enqueue(self.communicator, self.index, Operands::Apart { input, output }, count)
     }

@@ -49,6 +49,13 @@ fn calls_in_place_and_without_graphs_are_right_from_no_elements_up() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn more_calls_than_a_launch_queue_holds_do_not_deadlock() {
+    let line = "collective all-reduce --algo auto --ranks 8 -e 1K --place out -G 0 -n 3000 -w 3000";
+    assert_all_ok(&gpulab(&format!("{line} --json -")).exits(0).rows(), 1);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn a_schedule_file_runs_and_tuning_is_followed() {
     let folder = tempfile::tempdir().unwrap();
     let [schedule, tuning] = ["mine.json", "tuning.json"].map(|name| folder.path().join(name));

@@ -237,6 +237,16 @@ impl Event {
         Ok(Self { gpu: gpu.clone(), handle })
     }
 
+    /// Whether the GPU has come to where it was last recorded.
+    pub fn has_passed(&self) -> Result<bool> {
+        self.gpu.bind()?;
+        // SAFETY: the handle is alive.
+        match unsafe { sys::cuEventQuery(self.handle) } {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            status => check("a kernel or copy", status).map(|()| true),
+        }
+    }
+
     /// The time from `start` to this event. Both are on one GPU, which has passed them.
     pub fn since(&self, start: &Self) -> Result<Duration> {
         self.gpu.bind()?;

@@ -30,6 +30,10 @@ use crate::{Choice, Collective, Communicator, DataType, Operator, Plan, Result, 
 /// messages find their data in the L2 cache, as they would after the kernel that made it.
 const ROTATION_BYTES: usize = 1 << 20;
 
+/// The most calls that a rank queues before it waits for them. A thread that meets a full launch
+/// queue waits inside the driver, and so holds up the very ranks that the queue is waiting for.
+const QUEUED_CALLS: usize = 256;
+
 /// The block count that a communicator with these settings has, for NCCL to be given the same.
 pub fn blocks(config: &crate::Config, gpus: &[gpulab_runtime::GpuInfo]) -> Result<u32> {
     crate::fabric::blocks(&config.gpus_among(gpus)?, config)

@@ -9,7 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::data::Slots;
-use super::{Case, Settings, Track};
+use super::{Case, QUEUED_CALLS, Settings, Track};
 use crate::buffer::Operands;
 use crate::error::require;
 use crate::{Collective, Communicator, Plan, Result};
@@ -61,7 +61,6 @@ pub fn stress(
                 plan.enqueue(communicator, rank, operands, range.len())?;
             }
             checked += whole.check(rank, round)?;
-            // A full launch queue could block this thread inside the driver, and its peers with it.
             group.synchronize(rank)?;
             left -= ranges.len();
         }
@@ -73,7 +72,7 @@ pub fn stress(
 /// Up to `most` ranges that fit the buffers, with every order of magnitude equally likely.
 fn consecutive_ranges(random: &mut Rng, longest: usize, most: usize) -> Vec<Range<usize>> {
     let (mut ranges, mut start) = (Vec::new(), 0);
-    while ranges.len() < most.min(256) && start + longest <= STRESS_BUFFER_CALLS * longest {
+    while ranges.len() < most.min(QUEUED_CALLS) && start + longest <= STRESS_BUFFER_CALLS * longest {
         let scale = random.u32(..=longest.ilog2());
         let end = start + random.usize(..=longest >> scale);
         // Most calls end on a pack's boundary, as real ones do.

@@ -7,7 +7,7 @@ use gpulab_runtime::{Gate, Timing};
 use super::answers::Answers;
 use super::clock::Clock;
 use super::data::Slots;
-use super::{Across, Case, Contender, Ours, Outcome, Pace, Settings};
+use super::{Across, Case, Contender, Ours, Outcome, Pace, QUEUED_CALLS, Settings};
 use crate::buffer::Operands;
 use crate::device::Kernels;
 use crate::group::Group;
@@ -81,16 +81,23 @@ impl Track {
         let Settings { samples, warm_ups, check, across, .. } = self.settings;
         let slots = Slots::new(self, group, case);
         let by_rank = group.each(|rank| -> Result<_> {
-            let calls =
-                |count| (0..count).try_for_each(|number| call(rank, slots.operands(number)));
+            let calls = |count: usize, captured: bool| {
+                (0..count).try_for_each(|number| {
+                    if !captured && number > 0 && number.is_multiple_of(QUEUED_CALLS) {
+                        group.synchronize(rank)?;
+                    }
+                    call(rank, slots.operands(number))
+                })
+            };
             let settle = || group.synchronize(rank).and_then(|()| group.barrier(rank));
             group.write(rank, self.right.at(0), &[0u64])?;
             slots.prepare(rank, 0)?;
             settle()?;
             // NCCL connects its ranks during the first call, which therefore cannot be captured.
-            calls(warm_ups.max(1))?;
+            calls(warm_ups.max(1), false)?;
             settle()?;
-            let clock = Clock::new(group, rank, self.gate.as_ref(), || calls(slots.calls))?;
+            let gate = self.gate.as_ref();
+            let clock = Clock::new(group, rank, gate, || calls(slots.calls, gate.is_some()))?;
 
             let (mut times, mut alone, mut checked) = (Vec::new(), Vec::new(), 0);
             for seed in 1..=samples as u32 {

@@ -147,6 +147,10 @@ exports! {
         })
     }
 
+    fn cuEventQuery(event: &Event) {
+        event.time().map(drop)
+    }
+
     fn cuEventElapsedTime(milliseconds: &mut f32, start: &Event, stop: &Event) {
         if start.gpu != stop.gpu {
             return broken(CUDA_ERROR_INVALID_HANDLE, "the clocks of two GPUs were compared");

@@ -1,11 +1,13 @@
 //! A rank on a GPU. Collectives keep the rank's own stream, and the model gets a second.
 //!
-//! Ranks that share a GPU cannot deadlock, for three reasons. Only collectives wait on the device,
+//! Ranks that share a GPU cannot deadlock, for four reasons. Only collectives wait on the device,
 //! and each rank has one under way at most. All their blocks fit on the GPU together, so a rank
-//! that is late always has SMs on which to catch up. And nothing is loaded while one waits: our
-//! kernels are fetched here, and cuBLAS's in a rehearsal that has no collectives.
+//! that is late always has SMs on which to catch up. Nothing is loaded or allocated while one
+//! waits: our kernels and events are made first, and cuBLAS's in a rehearsal without collectives.
+//! And a [`Backlog`] keeps every launch queue from filling.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use gpulab_collectives::{Error, Rank, Result};
 use gpulab_kernels::train::{self, Operation, Processor, Product, THREADS, Tasks};
@@ -13,11 +15,14 @@ use gpulab_runtime::libraries::cublas::{self, Cublas};
 use gpulab_runtime::{self as runtime, Argument, Event, Module, Shape, Stream};
 use itertools::Itertools;
 
+use super::backlog::{AHEAD, Backlog};
 use super::{Call, Engine, barrier};
 use crate::program::{Kernel, Lane, Program, Work};
 use crate::{Precision, Settings};
 
 pub(super) const CUBLAS: &str = "cuBLAS";
+/// After this long, a wait for room in a queue becomes a wait for the whole queue.
+const STALL: Duration = Duration::from_secs(1);
 
 pub(super) struct Gpu {
     /// It queues its work on `compute`, and so is dropped first.
@@ -62,11 +67,38 @@ impl Gpu {
         Ok(Self { cublas, compute, kernels: kernels.try_collect()?, events: Vec::new() })
     }
 
-    fn make_events(&mut self, stages: usize) -> Result<()> {
-        while self.events.len() <= stages {
-            self.events.push([Event::new(self.compute.gpu())?, Event::new(self.compute.gpu())?]);
+    /// All ranks call this at once. An event may get its memory only when it is first recorded.
+    fn make_events(&mut self, rank: &mut Rank, stages: usize) -> Result<()> {
+        if self.events.len() > stages {
+            return Ok(());
         }
-        Ok(())
+        let own = own_stream(rank);
+        let make = || Event::new(own.gpu()).and_then(|event| own.record(&event).map(|()| event));
+        while self.events.len() <= stages {
+            self.events.push([make()?, make()?]);
+        }
+        barrier(rank)
+    }
+
+    /// Waits for both streams. The rank's own wait has a deadline, and knows why a collective gave
+    /// up.
+    fn drain(&self, rank: &mut Rank) -> Result<()> {
+        let [_, end] = &self.events[0];
+        self.compute.record(end)?;
+        own_stream(rank).wait_for(end)?;
+        rank.synchronize()
+    }
+
+    /// Asks `ready` until it has an answer, as it must once all queued work has ended.
+    fn poll<T>(&self, rank: &mut Rank, mut ready: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        let start = Instant::now();
+        loop {
+            match ready()? {
+                Some(answer) => return Ok(answer),
+                None if start.elapsed() > STALL => self.drain(rank)?,
+                None => std::thread::yield_now(),
+            }
+        }
     }
 
     fn multiply(&self, stream: &Stream, product: &Product) -> runtime::Result<()> {
@@ -99,12 +131,16 @@ fn microseconds(from: &Event, to: &Event) -> Result<f64> {
 
 impl Engine for Gpu {
     fn run(&mut self, rank: &mut Rank, call: Call, program: &Program) -> Result<Vec<[f64; 2]>> {
-        self.make_events(program.stages.len())?;
+        self.make_events(rank, program.stages.len())?;
         let (own, compute) = (own_stream(rank), &self.compute);
-        let ([start, end], marks) = (&self.events[0], &self.events[1..=program.stages.len()]);
+        let ([start, _], marks) = (&self.events[0], &self.events[1..=program.stages.len()]);
         own.record(start)?;
         compute.wait_for(start)?;
-        for (stage, [began, ended]) in program.stages.iter().zip(marks) {
+        let mut backlog = Backlog::new(program);
+        for _ in marks {
+            let has_ended = |stage: usize| Ok(marks[stage][1].has_passed()?);
+            let number = self.poll(rank, || backlog.take(has_ended))?;
+            let (stage, [began, ended]) = (&program.stages[number], &marks[number]);
             let stream = if stage.lane() == Lane::Compute { compute } else { own };
             if let Some(other) = stage.after {
                 stream.wait_for(&marks[other][1])?;
@@ -113,10 +149,7 @@ impl Engine for Gpu {
             self.queue(rank, call, stream, &stage.work)?;
             stream.record(ended)?;
         }
-        // The rank's own wait then covers both streams, and knows why a collective gave up.
-        compute.record(end)?;
-        own.wait_for(end)?;
-        rank.synchronize()?;
+        self.drain(rank)?;
         let times = |[began, ended]: &[Event; 2]| {
             Ok([microseconds(start, began)?, microseconds(start, ended)?])
         };
@@ -131,7 +164,7 @@ impl Engine for Gpu {
         turns: usize,
         samples: usize,
     ) -> Result<Vec<f64>> {
-        self.make_events(0)?;
+        self.make_events(rank, AHEAD)?;
         let (own, [start, end]) = (own_stream(rank), &self.events[0]);
         let graph = own.capture::<Error>(|| {
             program.stages.iter().try_for_each(|stage| self.queue(rank, call, own, &stage.work))
@@ -139,9 +172,11 @@ impl Engine for Gpu {
         let sample = |_| {
             barrier(rank)?;
             own.record(start)?;
-            for _ in 0..turns {
+            for [_, ended] in self.events[1..=AHEAD].iter().cycle().take(turns) {
+                self.poll(rank, || Ok(ended.has_passed()?.then_some(())))?;
                 // SAFETY: the program's arrays outlive the wait below.
                 unsafe { own.replay(&graph)? };
+                own.record(ended)?;
             }
             own.record(end)?;
             rank.synchronize()?;

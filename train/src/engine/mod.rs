@@ -1,5 +1,6 @@
 //! What runs one rank's programs: two streams of a GPU, or two CPU threads.
 
+mod backlog;
 mod gpu;
 mod host;
 
