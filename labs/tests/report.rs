@@ -218,6 +218,14 @@ fn text_stays_text_and_a_command_survives_the_shell() {
 }
 
 #[test]
+fn a_command_has_the_runs_settings_but_not_its_containers_labels() {
+    let mut file = file("gpulab dma", &Value::Null, sweep("reduce", &["a"], "host", false));
+    file["machine"]["environment"] = json!({"NCCL_ALGO": "Ring", "NCCL_VERSION": "2.28.3-1"});
+    let page = Desk::new().page(&[file]);
+    assert_eq!(commands(figure(&page, "reduce")), ["NCCL_ALGO=Ring gpulab dma"]);
+}
+
+#[test]
 fn a_command_leaves_out_the_files_that_it_would_replace() {
     let line = "gpulab --json a.json collective reduce --csv=a.csv --algo ring,tree";
     let page =

@@ -150,9 +150,11 @@ fn command(machine: &Value) -> Option<String> {
         }
     }
     let is_name = |name: &str| name.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+    // These say what a container came with, which need not be what ran.
+    let is_label = |name: &str| name.ends_with("_VERSION") || name.ends_with("_HOME");
     let variables = machine["environment"].as_object().into_iter().flatten();
     let variables = variables
-        .filter(|(name, _)| is_name(name))
+        .filter(|(name, _)| is_name(name) && !is_label(name))
         .filter_map(|(name, value)| Some(format!("{name}={}", quoted([value.as_str()?])?)));
     Some(variables.chain([quoted(words).filter(|line| !line.is_empty())?]).join(" "))
 }
