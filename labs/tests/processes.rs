@@ -154,7 +154,8 @@ fn processes_that_share_a_gpu_are_for_correctness_only() {
         &[0, 0],
         "all-reduce --algo two-shot,nccl -e 1K --place out --json rows.json",
     );
-    run.says("for correctness only").fits();
+    let run = run.says("for correctness only").says("two-shot").fits();
+    assert!(!run.out.contains("Ratios") && !run.out.contains("vs nccl"), "{}", run.out);
     let rig = switch(1);
     let row = all_right(&race(&rig, OpenMpi, &[0, 0], "all-reduce --algo auto -e 1K --json -"), 2);
     assert_eq!(fields(&row, ["source", "correctness_only"]), json!(["shared-gpu", true]));

@@ -127,8 +127,10 @@ fn show(race: &Race, args: &Args, session: &Session) {
         session.say(nccl_tests::render(entries, heat).trim_end());
         return remarks.iter().for_each(|remark| session.say(format_args!("# {remark}")));
     }
+    // Times that count turns on a GPU name no winner.
+    let compares = !heat.field.is_time_sliced();
     if entries.iter().any(|entry| entry.time_us().is_some()) {
-        if let Some(nccl) = &session.document.machine.nccl {
+        if let Some(nccl) = session.document.machine.nccl.as_ref().filter(|_| compares) {
             session.say(format_args!(
                 "Ratios are NCCL {}'s time over ours, so below 1 is a loss.",
                 nccl.version
@@ -150,8 +152,11 @@ fn show(race: &Race, args: &Args, session: &Session) {
         Sweep::all(entries, &heat.cases, heat.field.ranks).iter().filter(|_| !args.numerics)
     {
         let parts = match args.format {
-            Format::Long => [Some(sweep.long()), None],
-            _ => [Some(sweep.times()).filter(|times| !times.is_empty()), sweep.summary()],
+            Format::Long if compares => [Some(sweep.long()), None],
+            _ => [
+                Some(sweep.times()).filter(|times| !times.is_empty()),
+                sweep.summary().filter(|_| compares),
+            ],
         };
         if parts[0].is_some() {
             session.say(format_args!(
