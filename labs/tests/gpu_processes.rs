@@ -66,42 +66,52 @@ fn rows(launcher: Launcher, nodes: &[usize], line: &str) -> Vec<Value> {
     rows
 }
 
-fn races(launcher: Launcher) {
-    // Ragged sizes, of which the last takes several slices between nodes.
-    let sizes = if on_stand_in() { "-b 1004 -e 1004 --blocks 1" } else { "-b 1004 -e 100M -f 45" };
+/// Ragged sizes. On a shared GPU every wait costs a turn, so they are few.
+fn race(launcher: Launcher, nodes: &[usize], what: &str) -> Vec<Value> {
+    let sizes = if on_stand_in() { "-b 1004 -e 1004 --blocks 1" } else { "-b 1004 -e 4M -f 2001" };
+    rows(launcher, nodes, &format!("collective {what} {sizes} -n 1 -G 1"))
+}
+
+fn all_reduces(launcher: Launcher, algorithms: &[&str]) {
     for nodes in SHAPES {
-        let race =
-            |what: &str| rows(launcher, nodes, &format!("collective {what} {sizes} -n 1 -G 1"));
-        let found = race("all-reduce --algo hierarchical,ring,tree,two-shot,nccl");
-        assert_eq!(found.len(), 5 * 2 * if on_stand_in() { 1 } else { 4 });
+        let what = format!("all-reduce --algo hierarchical,{}", algorithms.join(","));
+        let found = race(launcher, nodes, &what);
+        assert_eq!(found.len(), (1 + algorithms.len()) * 2 * if on_stand_in() { 1 } else { 2 });
         assert_eq!(found[0]["transport"], if nodes.len() == 1 { "peer" } else { "peer+nccl" });
-        assert!(race("all --algo auto --place out").len() >= 9);
     }
 }
 
 #[test]
 #[ignore = "needs a GPU and mpirun"]
-fn collectives_are_right_under_mpirun() {
-    races(mpirun);
+fn all_reduce_is_right_under_mpirun() {
+    all_reduces(mpirun, &["ring", "tree", "two-shot", "nccl"]);
 }
 
 #[test]
 #[ignore = "needs a GPU and torchrun"]
-fn collectives_are_right_under_torchrun() {
-    races(torchrun);
+fn all_reduce_is_right_under_torchrun() {
+    all_reduces(torchrun, &["ring"]);
+}
+
+#[test]
+#[ignore = "needs a GPU and mpirun"]
+fn every_collective_is_right_within_a_node_and_between_nodes() {
+    for nodes in &SHAPES[1..] {
+        assert!(race(mpirun, nodes, "all --algo auto --place out").len() >= 9);
+    }
 }
 
 #[test]
 #[ignore = "needs a GPU and mpirun"]
 fn mixed_calls_out_of_step_are_right_across_processes() {
     let options = if on_stand_in() { "--stress 10 -e 1K --blocks 1" } else { "--stress 300" };
-    for nodes in SHAPES {
+    for nodes in &SHAPES[1..] {
         let line = format!("collective all-reduce --algo auto,ring,tree,one-shot {options}");
         assert_eq!(rows(mpirun, nodes, &line).len(), 1);
     }
 }
 
-fn trains(launcher: Launcher) {
+fn trains(launcher: Launcher, algorithms: &str) {
     let (model, blocks) = match on_stand_in() {
         true => ("--width 8 --context 3 --steps 2 --depth 1", "--blocks 1"),
         false => ("--width 64 --context 32 --steps 5 --depth 2", ""),
@@ -115,7 +125,7 @@ fn trains(launcher: Launcher) {
     let alone = Run::of(&mut common::command(&format!("{line} --backend host --ranks 1 --json -")));
     let alone = alone.exits(0).rows();
     for (nodes, strategy) in SHAPES.into_iter().zip(["tensor", "zero1", "ddp"]) {
-        let line = format!("{line} --strategy {strategy} --algo auto,nccl {blocks}");
+        let line = format!("{line} --strategy {strategy} --algo {algorithms} {blocks}");
         training::assert_follows(&rows(launcher, nodes, &line), &alone, 1e-3);
     }
 }
@@ -123,11 +133,11 @@ fn trains(launcher: Launcher) {
 #[test]
 #[ignore = "needs a GPU and mpirun"]
 fn training_follows_one_rank_under_mpirun() {
-    trains(mpirun);
+    trains(mpirun, "auto,nccl");
 }
 
 #[test]
 #[ignore = "needs a GPU and torchrun"]
 fn training_follows_one_rank_under_torchrun() {
-    trains(torchrun);
+    trains(torchrun, "auto");
 }

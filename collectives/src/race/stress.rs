@@ -72,7 +72,8 @@ pub fn stress(
 /// Up to `most` ranges that fit the buffers, with every order of magnitude equally likely.
 fn consecutive_ranges(random: &mut Rng, longest: usize, most: usize) -> Vec<Range<usize>> {
     let (mut ranges, mut start) = (Vec::new(), 0);
-    while ranges.len() < most.min(QUEUED_CALLS) && start + longest <= STRESS_BUFFER_CALLS * longest {
+    while ranges.len() < most.min(QUEUED_CALLS) && start + longest <= STRESS_BUFFER_CALLS * longest
+    {
         let scale = random.u32(..=longest.ilog2());
         let end = start + random.usize(..=longest >> scale);
         // Most calls end on a pack's boundary, as real ones do.
