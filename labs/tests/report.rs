@@ -11,7 +11,7 @@ use itertools::Itertools;
 use regex::Regex;
 use report_files::{Desk, HOSTILE, file, preset, row, sweep};
 use serde_json::{Value, json};
-use stand_in::{Fault, Machine, Wiring, on};
+use stand_in::{Fault, Machine, Rig, Wiring, on};
 
 /// What the group of `pattern` matches in `markup`, as a reader would see it.
 fn texts(markup: &str, pattern: &str) -> Vec<String> {
@@ -106,6 +106,17 @@ fn the_model_is_worked_out_for_a_measured_node_as_its_command_would() {
     for (ours, theirs) in ours.iter().zip(&theirs).skip(4) {
         let predicted = theirs.splitn(3, ' ').last().expect("a size is two words");
         assert!(ours.ends_with(predicted), "{ours} against {theirs}");
+    }
+}
+
+#[test]
+fn the_programs_own_race_has_ours_and_nccl_on_the_same_axes() {
+    let line = "collective all-reduce --algo nccl,ring -e 1K -n 1 -G 1 --blocks 1 --place out";
+    for (wiring, how) in [(Wiring::NvSwitch, ""), (Wiring::NoPeerAccess, ", transport host")] {
+        let rig = Rig::new(Machine::new(wiring, 2).memory(1 << 30).interpreting()).with_nccl();
+        let page = Desk::new().page(&[rig.run(&format!("{line} -T 50 --json -")).exits(0).json()]);
+        let race = figure(&page, &format!("all-reduce, 2 ranks, float sum{how}<"));
+        assert!(race.contains("Against NCCL") && page.matches("<h3>all-reduce").count() == 1);
     }
 }
 

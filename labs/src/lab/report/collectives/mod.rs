@@ -14,8 +14,7 @@ use super::run::{Run, field, value, word};
 use crate::results::{Row, Source, Status};
 
 /// Rows that differ in any of these are not of one sweep.
-const SETTINGS: [&str; 8] =
-    ["type", "op", "root", "transport", "in_place", "nodes", "processes", "file"];
+const SETTINGS: [&str; 7] = ["type", "op", "root", "in_place", "nodes", "processes", "file"];
 
 /// The rows of one pair of charts.
 struct Sweep<'a> {
@@ -85,9 +84,14 @@ fn predicts(model: &Sweep, measured: &Sweep, runs: &[Run]) -> bool {
     };
     let staged = |sweep: &Sweep| {
         let asked = &runs[sweep.run].file.machine["settings"]["transport"];
-        word(sweep.rows[0], "transport").map_or(asked == "host", |transport| transport == "host")
+        transport(&sweep.rows).map_or(asked == "host", |transport| transport == "host")
     };
     alike && same_node && (&a.case, a.ranks, staged(model)) == (&b.case, b.ranks, staged(measured))
+}
+
+/// How our kernels reached each other in a sweep. What NCCL carries went its own way.
+fn transport(rows: &[&Row]) -> Option<String> {
+    rows.iter().filter_map(|row| word(row, "transport")).find(|transport| transport != "nccl")
 }
 
 fn is_nccl(variant: &str) -> bool {

@@ -6,7 +6,7 @@ use itertools::{Itertools, chain};
 
 use crate::lab::predict;
 use crate::lab::report::figure::Credit;
-use crate::lab::report::run::{Run, field, is_untimed, quoted, value, word};
+use crate::lab::report::run::{Run, field, is_untimed, quoted, value};
 use crate::results::{Row, Source};
 use crate::units;
 
@@ -50,7 +50,7 @@ fn priced(run: &Run, measured: &[&Row]) -> Option<(Vec<Row>, Credit)> {
     }
     let root =
         field(first, "root").map_or(Some(0), |root| Some(root as usize)).filter(|&r| r < ranks)?;
-    let staged = word(first, "transport").as_deref() == Some("host");
+    let staged = super::transport(measured).as_deref() == Some("host");
     let mut setup = Setup::of(node);
     (setup.ranks, setup.transport) =
         (ranks, if staged { Transport::Host } else { Transport::Auto });

@@ -74,7 +74,7 @@ pub fn figure(rows: &[&Row], predicted: &[&Row], looks: &Looks, run: &Run) -> Fi
         Chart { x: Axis::SIZE, y: LATENCY, series: times },
     ]);
     let ceiling_of = |row: &Row| if is_nccl(&row.variant) { theirs.or(ours) } else { ours };
-    Figure::new(words::title(rows[0]), charts, Credit::of(run, rows))
+    Figure::new(words::title(rows), charts, Credit::of(run, rows))
         .noting(chain(words::extremes(&good, ceiling_of), words::against_nccl(&good)))
         .noting(words::caveats(rows))
         .with_numbers(words::numbers(&[rows, predicted].concat()))

@@ -6,21 +6,22 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use maud::Markup;
 
-use super::is_nccl;
+use super::{is_nccl, transport};
 use crate::lab::report::draw::{self, number, percent};
 use crate::lab::report::run::{field, is_untimed, name, value, word};
 use crate::lab::topology::view::counted;
 use crate::results::{Row, Source, Status};
 use crate::units;
 
-pub fn title(row: &Row) -> String {
+pub fn title(rows: &[&Row]) -> String {
+    let row = rows[0];
     let data = [word(row, "type"), word(row, "op").filter(|op| op != "none")];
     let details = [
         row.ranks.map(|ranks| counted(ranks, "rank")),
         field(row, "nodes").filter(|&nodes| nodes > 1.0).map(|nodes| format!("{nodes} nodes")),
         Some(data.iter().flatten().join(" ")).filter(|data| !data.is_empty()),
         word(row, "root").map(|root| format!("root {root}")),
-        word(row, "transport")
+        transport(rows)
             .filter(|it| it != "auto" && it != "peer")
             .map(|it| format!("transport {it}")),
         (word(row, "in_place").as_deref() == Some("true")).then(|| "in place".into()),
