@@ -125,6 +125,16 @@ fn ranks_on_one_gpu_share_its_host_link() {
 }
 
 #[test]
+fn on_a_shared_gpu_two_shot_moves_only_the_buffers_and_a_ring_its_queues_too() {
+    let lone = typical(GpuModel::named("h100").unwrap(), 1).unwrap();
+    let shared = cluster(&lone, |setup| setup.ranks = 4);
+    let load = |cost: Cost| cost.at(GB).links[0].bytes;
+    near(load(price(&shared, TwoShot, AllReduce)), 4.0 * 2.0, 1e-9);
+    near(load(shared.nccl(Nccl::Symmetric, AllReduce, 0).unwrap()), 4.0 * 2.0, 1e-9);
+    near(load(price(&shared, Ring, AllReduce)), 4.0 * (2.0 + 2.0 * 1.5), 1e-9);
+}
+
+#[test]
 fn the_network_limits_several_nodes() {
     let on = |nics| {
         cluster(&named("hgx-h100"), |setup| {

@@ -83,6 +83,11 @@ impl Algorithm {
         self.row().1.contains(&collective)
     }
 
+    /// Whether it may run on the ranks' own buffers, with no queues between them.
+    pub(crate) fn is_direct(self) -> bool {
+        matches!(self, Self::OneShot | Self::TwoShot)
+    }
+
     /// Its schedule for the ranks of `wiring`. A collective that has no root ignores `root`.
     pub fn schedule(
         self,

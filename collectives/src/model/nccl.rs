@@ -159,8 +159,9 @@ impl Cluster {
     }
 
     /// Every rank sends `bytes` to every other.
-    fn all_pairs(&self, bytes: f64) -> Traffic<'_> {
+    fn all_pairs(&self, bytes: f64, direct: bool) -> Traffic<'_> {
         let (mut traffic, ranks) = (Traffic::new(self), 0..self.per_node);
+        traffic.direct = direct;
         for ((here, next), from, to) in iproduct!(self.neighbours(), ranks.clone(), ranks) {
             traffic.send(here + from, here + to, bytes);
             // Nodes are alike, so the next can stand for all of the others.
@@ -174,7 +175,7 @@ impl Cluster {
         let (n, mut traffic) = (self.ranks(), Traffic::new(self));
         let part = 1.0 / n as f64;
         match collective {
-            AllToAll => traffic = self.all_pairs(part),
+            AllToAll => traffic = self.all_pairs(part, false),
             Gather => (0..n).for_each(|rank| traffic.send(rank, root, part)),
             Scatter => (0..n).for_each(|rank| traffic.send(root, rank, part)),
             _ => (0..n).for_each(|rank| traffic.send(rank, (rank + 1) % n, 1.0)),
@@ -191,8 +192,8 @@ impl Cluster {
         }
         let (part, [flags, barriers]) = (1.0 / self.ranks() as f64, SYMMETRIC);
         let [once, twice] = if collective == AllReduce { [1.0, 2.0 * part] } else { [part; 2] };
-        let mut all = plans("one-shot", &self.all_pairs(once), Hops::default(), &[flags]);
-        all.extend(plans("two-shot", &self.all_pairs(twice), Hops::default(), &[barriers]));
+        let mut all = plans("one-shot", &self.all_pairs(once, false), Hops::default(), &[flags]);
+        all.extend(plans("two-shot", &self.all_pairs(twice, true), Hops::default(), &[barriers]));
         let multicast = self.in_switch().into_iter().flatten().filter(|_| collective == AllReduce);
         all.extend(multicast.map(|plan| Plan { protocol: barriers, ..plan }));
         Ok(all)

@@ -14,6 +14,7 @@ use super::cost::{Hops, Plan};
 use super::routing::Router;
 use super::traffic::Traffic;
 use super::{Cluster, Cost, Error, LinkLoad};
+use crate::algorithms::Algorithm;
 use crate::schedule::{Place, Schedule, Step};
 
 impl Cluster {
@@ -24,6 +25,7 @@ impl Cluster {
         }
         let chunks = (schedule.chunks * schedule.collective.parts(self.ranks())) as f64;
         let mut play = Play::new(self, schedule, 1.0 / chunks);
+        play.traffic.direct = schedule.name.parse().is_ok_and(Algorithm::is_direct);
         let end = play.run().ok_or(Error::Unsuited("the schedule never ends"))?;
 
         let links: Arc<[LinkLoad]> = play.traffic.loads().into();
@@ -157,7 +159,10 @@ impl<'a> Play<'a> {
         let this = &mut self.lanes[index];
         (this.steps, this.gathered) = (&this.steps[1..], 0);
         let (from, clock, bytes) = (this.rank, this.clock, step.count as f64 * self.chunk_bytes);
-        self.traffic.touch(from, bytes * (step.from.len() + step.to.len()) as f64);
+        let places = step.from.iter().chain(&step.to);
+        let messages = places.filter(|place| matches!(place, Place::Peer { .. })).count();
+        self.traffic.touch(from, bytes * (step.from.len() + step.to.len() - messages) as f64);
+        self.traffic.touch_queue(from, bytes * messages as f64);
         for place in &step.to {
             let Place::Peer { rank, lane } = *place else { continue };
             let receiver = self.lane(rank, lane)?;

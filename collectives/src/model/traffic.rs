@@ -24,6 +24,8 @@ pub struct LinkLoad {
 #[derive(Clone)]
 pub(super) struct Traffic<'a> {
     cluster: &'a Cluster,
+    /// Whether ranks reach into each other's buffers, and so need no queues.
+    pub direct: bool,
     bytes: Vec<f64>,
     busy_us: Vec<f64>,
 }
@@ -37,7 +39,7 @@ impl Leg {
 impl<'a> Traffic<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         let nothing = vec![0.0; cluster.setup.nodes * cluster.wires.all.len()];
-        Self { cluster, bytes: nothing.clone(), busy_us: nothing }
+        Self { cluster, direct: false, bytes: nothing.clone(), busy_us: nothing }
     }
 
     pub fn carry(&mut self, leg: Leg, bytes: f64) {
@@ -52,11 +54,18 @@ impl<'a> Traffic<'a> {
         }
     }
 
+    /// Reads or writes a queue there, if there are queues.
+    pub fn touch_queue(&mut self, rank: usize, bytes: f64) {
+        if !self.direct {
+            self.touch(rank, bytes);
+        }
+    }
+
     /// A flow of NCCL's. Its sender reads it, and its receiver's queue is written and read.
     pub fn send(&mut self, from: usize, to: usize, bytes: f64) {
         if from != to {
             self.cluster.route(Router::Nccl, from, to).0.for_each(|leg| self.carry(leg, bytes));
-            self.touch(to, 2.0 * bytes);
+            self.touch_queue(to, 2.0 * bytes);
         }
         self.touch(from, bytes);
     }

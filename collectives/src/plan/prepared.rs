@@ -138,8 +138,7 @@ impl Prepared {
             scratch.inbox_bytes / channels.chunks_per_pair().max(1) / least_room * least_room;
         let packet_chunk_bytes = if compile::lanes_share_output(&schedule) { 0 } else { room / 2 };
 
-        let direct = matches!(algorithm, Some(Algorithm::OneShot | Algorithm::TwoShot))
-            && fabric.kind != Kind::Staged;
+        let direct = algorithm.is_some_and(Algorithm::is_direct) && fabric.kind != Kind::Staged;
         let words = |jobs: &Vec<Job>| {
             jobs.iter().map(|job| 1 + job.sources.len() + job.targets.len()).sum::<usize>()
         };
