@@ -9,7 +9,7 @@ mod training;
 use std::process::Command;
 
 use common::Run;
-use launch::{free_address, together};
+use launch::{free_address, signalled, together};
 use serde_json::Value;
 
 /// The processes on each node. `NCCL_HOSTID` stands for the nodes.
@@ -108,6 +108,17 @@ fn mixed_calls_out_of_step_are_right_across_processes() {
     for nodes in &SHAPES[1..] {
         let line = format!("collective all-reduce --algo auto,ring,tree,one-shot {options}");
         assert_eq!(rows(mpirun, nodes, &line).len(), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_killed_rank_ends_the_other_in_our_kernels_and_in_nccl() {
+    let line = "collective all-reduce -n 1 -G 1 --blocks 1";
+    let all_reduce = |options: &str| common::command(&format!("{line} {options}"));
+    for nodes in [[0, 0], [0, 1]] {
+        let mut runs = signalled(launch::Launcher::Flags, &nodes, libc::SIGKILL, all_reduce);
+        assert_eq!(runs.swap_remove(0).exits(3).rows()[0]["status"], "ok");
     }
 }
 

@@ -4,13 +4,10 @@ mod common;
 mod launch;
 mod stand_in;
 
-use std::io::{BufRead, BufReader};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use common::Run;
 use launch::Launcher::*;
-use launch::{job, together};
+use launch::{job, signalled, together};
 use stand_in::{Fault, Machine, Rig, Wiring, lawful};
 
 fn node(gpus: usize) -> Machine {
@@ -66,36 +63,10 @@ fn a_rank_that_never_joins_ends_the_others() {
     }
 }
 
-/// Sends `signal` to rank 1 once a long race is under way, and gives what each rank left.
-fn signalled(nodes: &[usize], algorithm: &str, signal: i32) -> Vec<Run> {
-    let rig = Rig::new(node(nodes.len())).with_nccl();
-    let options = format!("--algo {algorithm} -b 16 -e 64K -i 16 --place out -T 3 -v --json -");
-    let mut commands = job(Slurm, nodes, |_| all_reduce(&rig, &options));
-    let mut victim = commands.remove(1).spawn().expect("gpulab starts");
-    std::thread::scope(|scope| {
-        let others = scope.spawn(|| together(commands));
-        let mut log = BufReader::new(victim.stderr.take().expect("it is piped"))
-            .lines()
-            .map_while(Result::ok);
-        assert!(log.any(|line| line.contains(&format!("by {algorithm}, 48 B"))), "the race began");
-        // SAFETY: takes no pointers.
-        unsafe { libc::kill(victim.id() as i32, signal) };
-        let signalled = Instant::now();
-        let err = log.collect();
-        let mut runs = others.join().expect("they broke no rule");
-        // The deadline is 21 s. A busy machine gets some more, but not the workers' 120 s.
-        assert!(signalled.elapsed() < Duration::from_secs(60));
-        runs.insert(
-            1,
-            Run { code: victim.wait().expect("it has ended").code(), out: String::new(), err },
-        );
-        runs
-    })
-}
-
 #[test]
 fn a_rank_that_is_killed_ends_the_others_and_rank_0_keeps_its_rows() {
-    let mut runs = signalled(&[0; 3], "ring", libc::SIGKILL);
+    let rig = Rig::new(node(3)).with_nccl();
+    let mut runs = signalled(Slurm, &[0; 3], libc::SIGKILL, |options| all_reduce(&rig, options));
     runs.pop().unwrap().exits(3).says("waited");
     let first = runs.swap_remove(0).exits(3).says("waited");
     assert_eq!(first.rows()[0]["status"], "ok");
@@ -103,7 +74,8 @@ fn a_rank_that_is_killed_ends_the_others_and_rank_0_keeps_its_rows() {
 
 #[test]
 fn a_rank_that_its_launcher_ends_stops_another_nodes_nccl() {
-    let mut runs = signalled(&[0, 1], "ring", libc::SIGTERM);
+    let rig = Rig::new(node(2)).with_nccl();
+    let mut runs = signalled(Slurm, &[0, 1], libc::SIGTERM, |options| all_reduce(&rig, options));
     runs.pop().unwrap().exits(3).says("the launcher ended the job");
     assert_eq!(runs.pop().unwrap().exits(3).rows()[0]["status"], "ok");
 }

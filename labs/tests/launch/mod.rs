@@ -2,9 +2,11 @@
 
 #![allow(dead_code, reason = "each test program uses its own part of this")]
 
+use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use crate::common::Run;
 
@@ -82,4 +84,36 @@ pub fn leader(runs: Vec<Run>, code: i32) -> Run {
     assert!(runs.iter().all(|run| run.code == Some(code)), "{runs:#?}");
     assert!(runs[1..].iter().all(|run| run.out.is_empty()), "{runs:#?}");
     runs.into_iter().next().expect("a job has ranks")
+}
+
+/// Sends `signal` to rank 1 once a long race is under way, and gives what each rank left.
+/// `all_reduce` adds options to that command.
+pub fn signalled(
+    launcher: Launcher,
+    nodes: &[usize],
+    signal: i32,
+    all_reduce: impl Fn(&str) -> Command,
+) -> Vec<Run> {
+    let options = "--algo ring -b 16 -e 64K -i 16 --place out -T 3 -v --json -";
+    let mut commands = job(launcher, nodes, |_| all_reduce(options));
+    let mut victim = commands.remove(1).spawn().expect("gpulab starts");
+    std::thread::scope(|scope| {
+        let others = scope.spawn(|| together(commands));
+        let mut log = BufReader::new(victim.stderr.take().expect("it is piped"))
+            .lines()
+            .map_while(Result::ok);
+        assert!(log.any(|line| line.contains("by ring, 48 B")), "the race began");
+        // SAFETY: takes no pointers.
+        unsafe { libc::kill(victim.id() as i32, signal) };
+        let signalled = Instant::now();
+        let err = log.collect();
+        let mut runs = others.join().expect("they broke no rule");
+        // The deadline is 21 s. A busy machine gets some more, but not the workers' 120 s.
+        assert!(signalled.elapsed() < Duration::from_secs(60));
+        runs.insert(
+            1,
+            Run { code: victim.wait().expect("it has ended").code(), out: String::new(), err },
+        );
+        runs
+    })
 }
