@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tests that need a GPU, which `cargo test` reports as ignored. Some need mpirun and torchrun.
+# The tests that need a GPU, which `cargo test` reports as ignored. Some need nvcc or a launcher.
 #
 # usage: scripts/gpu-suite.sh              build them, and run them here
 #        scripts/gpu-suite.sh build DIR    put them in DIR, to copy to a machine without cargo

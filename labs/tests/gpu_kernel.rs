@@ -3,7 +3,9 @@
 mod common;
 mod kernel_files;
 
-use common::{Run, command};
+use std::process::Command;
+
+use common::{Folder, Run, command};
 use kernel_files::{ADD, map_ptx, oxide_program, picture};
 use oxide_artifacts::ArtifactPayloadKind;
 use serde_json::Value;
@@ -94,4 +96,17 @@ fn pictures_of_awkward_sizes_match_the_cpu() {
         4
     );
     assert_eq!(folder.path().join("pictures").read_dir().unwrap().count(), 12);
+}
+
+#[test]
+#[ignore = "needs a GPU and nvcc"]
+fn the_cub_peer_prints_our_result_format() {
+    let folder = Folder::new();
+    folder.write("cub.cu", include_str!("../../scripts/peers/cub.cu"));
+    let mut nvcc = Command::new("nvcc");
+    nvcc.args(["-std=c++17", "-arch=native", "-o"])
+        .args(["cub", "cub.cu"].map(|it| folder.path(it)));
+    Run::of(&mut nvcc).exits(0);
+    folder.write("cub.json", Run::of(Command::new(folder.path("cub")).arg("64")).exits(0).out);
+    folder.run("compare cub.json cub.json").exits(0).says("no regression in 6 figures");
 }

@@ -43,10 +43,12 @@ __global__ void hold(long long cycles) {
   for (long long start = clock64(); clock64() - start < cycles;) {}
 }
 
+// Comes before a row. As a static of `report`, each instance of that template would have its own.
+static const char* separator = "";
+
 // Prints a row for the median of 15 runs, which do `amount` bytes or keys of work each.
 template <class Run>
 static void report(const char* name, const char* peer, double amount, const char* unit, Run run) {
-  static const char* separator = "";
   std::vector<cudaEvent_t> marks(16);
   for (auto& mark : marks) check(cudaEventCreate(&mark));
   run();
