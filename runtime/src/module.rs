@@ -73,7 +73,7 @@ impl Module {
         let mut handle = std::ptr::null_mut();
         // SAFETY: writes one handle, which lives as long as the module.
         unsafe { cu!(cuModuleGetFunction(&mut handle, self.0.handle, name.as_ptr()))? };
-        Ok(Kernel { module: self.clone(), handle })
+        Ok(Kernel { module: self.clone(), handle, starts_early: false })
     }
 }
 
@@ -89,6 +89,7 @@ impl Drop for Loaded {
 pub struct Kernel {
     module: Module,
     pub(crate) handle: sys::CUfunction,
+    pub(crate) starts_early: bool,
 }
 
 // SAFETY: driver handles may be used from any thread that has their context bound.
@@ -97,6 +98,16 @@ unsafe impl Send for Kernel {}
 unsafe impl Sync for Kernel {}
 
 impl Kernel {
+    /// Lets its launches start before the one ahead in the stream has quite finished, which CUDA
+    /// calls programmatic dependent launch. A driver before CUDA 12.3 cannot put that in a graph,
+    /// so there nothing changes.
+    ///
+    /// # Safety
+    /// Every thread runs `griddepcontrol.wait` before it touches global memory.
+    pub unsafe fn starting_early(self) -> Result<Self> {
+        Ok(Self { starts_early: driver_version()? >= (12, 3), ..self })
+    }
+
     /// How many blocks of this shape one SM holds at once.
     pub fn blocks_per_sm(&self, shape: Shape) -> Result<u32> {
         self.module.0.gpu.bind()?;

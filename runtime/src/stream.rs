@@ -5,6 +5,7 @@ use std::ptr;
 use std::time::{Duration, Instant};
 
 use bytemuck::Pod;
+use cudarc::driver::sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
 use cudarc::driver::sys::{self, CUresult, CUstream_flags, CUstreamCaptureMode};
 
 use crate::error::{check, on_drop};
@@ -87,24 +88,27 @@ impl Stream {
         self.gpu.bind()?;
         let mut arguments: Vec<*mut c_void> =
             arguments.iter().map(|&argument| ptr::from_ref(argument).cast_mut().cast()).collect();
-        let Shape { blocks: [bx, by, bz], threads: [tx, ty, tz], shared_bytes: shared } = shape;
-        let (kernel, stream, list) = (kernel.handle, self.handle, arguments.as_mut_ptr());
+        let mut early = sys::CUlaunchAttribute {
+            id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let Shape { blocks, threads, shared_bytes } = shape;
+        let config = sys::CUlaunchConfig {
+            gridDimX: blocks[0],
+            gridDimY: blocks[1],
+            gridDimZ: blocks[2],
+            blockDimX: threads[0],
+            blockDimY: threads[1],
+            blockDimZ: threads[2],
+            sharedMemBytes: shared_bytes,
+            hStream: self.handle,
+            attrs: &mut early,
+            numAttrs: kernel.starts_early.into(),
+        };
+        let arguments = arguments.as_mut_ptr();
         // SAFETY: the caller vouches for the launch, and the driver copies the arguments now.
-        unsafe {
-            cu!(cuLaunchKernel(
-                kernel,
-                bx,
-                by,
-                bz,
-                tx,
-                ty,
-                tz,
-                shared,
-                stream,
-                list,
-                ptr::null_mut()
-            ))
-        }
+        unsafe { cu!(cuLaunchKernelEx(&config, kernel.handle, arguments, ptr::null_mut())) }
     }
 
     /// Queues a copy by a copy engine, between any two kinds of memory.

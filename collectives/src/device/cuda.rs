@@ -32,21 +32,32 @@ impl Device for Cuda {
     }
 
     fn load(&mut self, set: Kernels) -> Result<()> {
-        let collectives = &["by_packets", "by_queues", "one_shot", "two_shot", "direct"][..];
-        let ampere = self.stream.gpu().info().compute_capability >= (8, 0);
-        let (ptx, names) = match set {
-            Kernels::Float => (kernels::FLOAT, collectives),
-            Kernels::Bfloat16 if ampere => (kernels::BFLOAT16_AMPERE, collectives),
-            Kernels::Bfloat16 => (kernels::BFLOAT16, collectives),
-            Kernels::Half => (kernels::HALF, collectives),
-            Kernels::Any => (kernels::ANY, collectives),
-            Kernels::Pattern => (kernels::PATTERN, &["pattern", "dawdle"][..]),
+        let names = match set {
+            Kernels::Pattern => &["pattern", "dawdle"][..],
+            _ => &["by_packets", "by_queues", "one_shot", "two_shot", "direct"],
         };
-        if !self.kernels.contains_key(&(set, names[0])) {
-            let module = Module::load(self.stream.gpu(), ptx)?;
-            for name in names {
-                self.kernels.insert((set, name), module.kernel(name)?);
+        if self.kernels.contains_key(&(set, names[0])) {
+            return Ok(());
+        }
+        let (generation, _) = self.stream.gpu().info().compute_capability;
+        let (ptx, starts_early) = match (set, generation) {
+            (Kernels::Float, 9..) => (kernels::FLOAT_HOPPER, true),
+            (Kernels::Float, _) => (kernels::FLOAT, false),
+            (Kernels::Bfloat16, 9..) => (kernels::BFLOAT16_HOPPER, true),
+            (Kernels::Bfloat16, 8) => (kernels::BFLOAT16_AMPERE, false),
+            (Kernels::Bfloat16, _) => (kernels::BFLOAT16, false),
+            (Kernels::Half, _) => (kernels::HALF, false),
+            (Kernels::Any, _) => (kernels::ANY, false),
+            (Kernels::Pattern, _) => (kernels::PATTERN, false),
+        };
+        let module = Module::load(self.stream.gpu(), ptx)?;
+        for name in names {
+            let mut kernel = module.kernel(name)?;
+            if starts_early {
+                // SAFETY: every kernel of the Hopper modules begins with that wait.
+                kernel = unsafe { kernel.starting_early() }?;
             }
+            self.kernels.insert((set, name), kernel);
         }
         Ok(())
     }

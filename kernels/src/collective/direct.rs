@@ -92,6 +92,8 @@ impl Direct {
             }
             // The whole block's loads and stores come before the flags that cover them.
             thread.sync(0, thread.threads(), true);
+            // The peers' blocks were all at the first meeting.
+            thread.admit_next();
             call.announce();
             meet(call, TICKS, self.stores_to_peers)
         }

@@ -9,7 +9,7 @@ use super::pattern::Pattern;
 use super::shots::Shot;
 use super::{Address, MAX_GPU_RANKS, MAX_THREADS, Pack, Table, Thread, any, reduce};
 use crate::device::tables::{self, Parameter};
-use crate::device::{flag, launch_bounds, memory, nanoseconds, thread};
+use crate::device::{flag, grid, launch_bounds, memory, nanoseconds, thread};
 use crate::{declare_tables, parameter};
 
 #[derive(Clone, Copy)]
@@ -51,6 +51,12 @@ impl Thread for Gpu {
 
     #[inline(always)]
     unsafe fn idle(self, _: Address, _: u64) {}
+
+    #[cfg(target_feature = "sm_90")]
+    #[inline(always)]
+    fn admit_next(self) {
+        grid::admit_next();
+    }
 }
 
 impl Table for Parameter {
@@ -73,6 +79,8 @@ macro_rules! kernel {
             $($table: [u64; TABLE_WORDS],)?
         ) {
             launch_bounds::<MAX_THREADS, 1>();
+            #[cfg(target_feature = "sm_90")]
+            grid::wait_for_previous();
             // SAFETY: the host vouches for the launch. A stopped call has told it so already.
             unsafe {
                 $(let ($table, _) = (parameter!($name, 3), $table);)?
@@ -99,8 +107,10 @@ macro_rules! kernels {
 }
 
 kernels!(float = "collective_float", reduce::SumF32);
+kernels!(float_hopper = "collective_float_hopper", reduce::SumF32);
 kernels!(bfloat16 = "collective_bfloat16", reduce::SumBf16);
 kernels!(bfloat16_ampere = "collective_bfloat16_ampere", reduce::SumBf16);
+kernels!(bfloat16_hopper = "collective_bfloat16_hopper", reduce::SumBf16);
 kernels!(half = "collective_half", reduce::SumF16);
 kernels!(others = "collective_any", any::Any);
 

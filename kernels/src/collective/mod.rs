@@ -41,10 +41,14 @@ pub const MAX_THREADS: u32 = 512;
 embed_ptx! {
     /// The kernels for sums and averages of `f32`, which also serve the collectives that only copy.
     FLOAT = "collective_float" for sm_70;
+    /// The same, which may be started early.
+    FLOAT_HOPPER = "collective_float_hopper" for sm_90;
     /// The kernels for sums and averages of `bfloat16`.
     BFLOAT16 = "collective_bfloat16" for sm_70;
     /// The same, rounding with one instruction.
     BFLOAT16_AMPERE = "collective_bfloat16_ampere" for sm_80;
+    /// The same again, which may be started early.
+    BFLOAT16_HOPPER = "collective_bfloat16_hopper" for sm_90;
     /// The kernels for sums and averages of IEEE halves.
     HALF = "collective_half" for sm_70;
     /// The kernels for every other type and operator, which they choose at run time.

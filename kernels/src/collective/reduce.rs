@@ -204,7 +204,7 @@ impl Short for Bf16 {
         (if value.is_nan() { 0x7fff_0000 } else { rounded } >> 16) as u16
     }
 
-    #[cfg(module = "collective_bfloat16_ampere")]
+    #[cfg(target_feature = "sm_80")]
     #[inline(always)]
     fn pair(low: f32, high: f32) -> u32 {
         crate::device::half::bfloat16_pair(low, high)

@@ -193,6 +193,8 @@ impl<T: Thread, L: Table> Line<T, L> {
             }
             // Every row's pack is in. The other half, read before this barrier, is free again.
             self.call.agree(0, thread.threads(), outcome)?;
+            // A pack has come from this block of every peer, and no other block is waited for.
+            thread.admit_next();
             if offset < bytes {
                 let reducer = R::new(seat.reduction);
                 sink(

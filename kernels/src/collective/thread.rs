@@ -32,6 +32,9 @@ pub trait Thread: Copy {
     fn sync(self, barrier: u32, count: u32, vote: bool) -> bool;
     /// A clock for deadlines.
     fn nanoseconds(self) -> u64;
+    /// Lets the next launch take SMs, where it waits for this one to end. Every block that this one
+    /// will still wait for must be running: on a shared GPU, it might otherwise never get an SM.
+    fn admit_next(self) {}
     /// Called between polls. It may sleep until the word at `flag` is no longer `seen`.
     unsafe fn idle(self, flag: Address, seen: u64);
 

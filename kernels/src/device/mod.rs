@@ -3,6 +3,7 @@
 mod element;
 pub mod flag;
 pub mod global;
+pub mod grid;
 pub mod half;
 pub mod math;
 pub mod matrix;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+use cudarc::driver::sys::CUlaunchConfig;
 use cudarc::driver::sys::CUresult::{self, *};
 
 use super::stream::Stream;
@@ -23,6 +24,7 @@ pub struct Function {
     pub name: String,
     ptx: &'static str,
     parameter_bytes: Vec<usize>,
+    waits_for_previous: bool,
     max_dynamic_shared_bytes: AtomicU32,
     program: OnceLock<Result<Program, String>>,
 }
@@ -41,6 +43,13 @@ fn parameter_bytes(declaration: &str) -> Option<usize> {
         None => 1,
     };
     Some(declaration.split_whitespace().find_map(bits)? / 8 * count)
+}
+
+/// Whether the kernel that `ptx` begins with waits for the launch before it, ahead of any branch or
+/// access to global memory.
+fn waits_for_previous(ptx: &str) -> bool {
+    let before = ptx.split_once("griddepcontrol.wait").map(|(before, _)| before);
+    before.is_some_and(|before| ![".global", "bra", "ret;"].iter().any(|op| before.contains(op)))
 }
 
 /// Checks the launch of a kernel that we cannot run: whatever looks like an address must be within
@@ -87,6 +96,7 @@ exports! {
             name,
             ptx: &module.ptx,
             parameter_bytes,
+            waits_for_previous: waits_for_previous(rest),
             max_dynamic_shared_bytes: AtomicU32::new(48 << 10),
             program: OnceLock::new(),
         });
@@ -118,16 +128,22 @@ exports! {
         device::in_context(kernel.gpu, "a kernel").map(|()| *blocks = 1024 / threads.max(32))
     }
 
-    fn cuLaunchKernel(
+    fn cuLaunchKernelEx(
+        config: &CUlaunchConfig,
         function: &'static Function,
-        blocks_x: u32, blocks_y: u32, blocks_z: u32,
-        threads_x: u32, threads_y: u32, threads_z: u32,
-        dynamic_shared_bytes: u32,
-        stream: &Stream,
         arguments: *const *const u8,
     ) {
         device::in_context(function.gpu, "a kernel")?;
-        let (blocks, threads) = ([blocks_x, blocks_y, blocks_z], [threads_x, threads_y, threads_z]);
+        // SAFETY: a stream's handle is a leaked box.
+        let stream = unsafe { &*config.hStream.cast::<Stream>() };
+        let blocks @ [_, blocks_y, blocks_z] = [config.gridDimX, config.gridDimY, config.gridDimZ];
+        let threads = [config.blockDimX, config.blockDimY, config.blockDimZ];
+        let dynamic_shared_bytes = config.sharedMemBytes;
+        // The only attribute in use lets a kernel start early.
+        if config.numAttrs > 0 && !function.waits_for_previous {
+            let rule = format!("{} starts early, but does not wait", function.name);
+            return broken(CUDA_ERROR_INVALID_VALUE, rule);
+        }
         if blocks.contains(&0)
             || blocks_y.max(blocks_z) > u16::MAX.into()
             || !(1..=1024).contains(&threads.iter().product::<u32>())

@@ -3,19 +3,37 @@
 use std::ptr::null;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
+use cudarc::driver::sys::CUlaunchConfig;
 use cudarc::driver::sys::CUresult::*;
 
 use super::{device::*, memory::*, module::*, stream::*, transfer::*};
 use crate::{Machine, Wiring};
 
-const PTX: &std::ffi::CStr = c".entry mine(.param .u32 n, .param .align 8 .b8 table[24]) {}
+const PTX: &std::ffi::CStr = c".entry mine(.param .u32 n, .param .align 8 .b8 table[24]) {
+    griddepcontrol.wait; }
+.entry hasty() { ld.global.u32 %r1, [%rd1]; griddepcontrol.wait; }
 .entry gate(.param .u64 a, .param .u64 b, .param .u64 c, .param .u64 d) {}";
+
+fn one_thread(stream: &Stream, attributes: u32) -> CUlaunchConfig {
+    CUlaunchConfig {
+        gridDimX: 1,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: 1,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        hStream: std::ptr::from_ref(stream).cast_mut().cast(),
+        attrs: std::ptr::null_mut(),
+        numAttrs: attributes,
+    }
+}
 
 #[test]
 fn refuses_what_would_work_on_one_gpu_and_fail_on_two() {
     let machine = serde_json::to_string(&Machine::new(Wiring::CubeMesh, 8)).unwrap();
     let (mut memory, mut streams, mut events) = ([0; 2], [null(); 2], [null(); 2]);
-    let (mut module, mut mine, mut gate, mut word) = (null(), null(), null(), 0);
+    let (mut module, [mut mine, mut hasty, mut gate], mut word) = (null(), [null(); 3], 0);
     // SAFETY: this is the process's only test, and every handle is made before it is used.
     unsafe {
         std::env::set_var(Machine::VARIABLE, machine);
@@ -29,16 +47,24 @@ fn refuses_what_would_work_on_one_gpu_and_fail_on_two() {
         let (streams, events) = (streams.map(|s| &*s), events.map(|e| &*e));
         cuModuleLoadDataEx(&mut module, PTX.as_ptr());
         cuModuleGetFunction(&mut mine, &*module, c"mine".as_ptr());
+        cuModuleGetFunction(&mut hasty, &*module, c"hasty".as_ptr());
         cuModuleGetFunction(&mut gate, &*module, c"gate".as_ptr());
-        let launch = |kernel: *const Function, stream, arguments: &[*const u64]| {
-            cuLaunchKernel(&*kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments.as_ptr().cast())
+        let launch_with = |attributes,
+                           kernel: *const Function,
+                           stream,
+                           arguments: &[*const u64]| {
+            cuLaunchKernelEx(&one_thread(stream, attributes), &*kernel, arguments.as_ptr().cast())
         };
+        let launch = |kernel, stream, arguments: &[_]| launch_with(0, kernel, stream, arguments);
 
         let table = [7, memory[0], memory[1] + 8];
         let arguments = [&0, table.as_ptr()];
         assert_eq!(launch(mine, streams[0], &arguments), CUDA_ERROR_ILLEGAL_ADDRESS);
         assert_eq!(cuCtxEnablePeerAccess(2, 0), CUDA_SUCCESS);
         assert_eq!(launch(mine, streams[0], &arguments), CUDA_SUCCESS);
+        // Only a kernel that waits before it touches memory may start early.
+        assert_eq!(launch_with(1, mine, streams[0], &arguments), CUDA_SUCCESS);
+        assert_eq!(launch_with(1, hasty, streams[0], &[]), CUDA_ERROR_INVALID_VALUE);
         assert_eq!(cuCtxEnablePeerAccess(8, 0), CUDA_ERROR_PEER_ACCESS_UNSUPPORTED);
 
         assert_eq!(cuMemcpyAsync(memory[1], memory[0], 64, streams[0]), CUDA_SUCCESS);

@@ -71,6 +71,8 @@ impl<'a> Variable<'a> {
 
 impl<'a> Compiler<'a> {
     fn entry(&mut self, name: &str) -> Outcome {
+        // PTX's name for a result that nobody wants.
+        self.declare_registers(&mut Tokens("_"))?;
         for line in self.ptx.lines().filter(|line| line.starts_with(".extern .shared")) {
             self.name(Variable::read(&mut Tokens(line))?.name, Operand::DynamicShared);
         }

@@ -53,7 +53,8 @@ pub fn decode(opcode: &str, arguments: &[Argument]) -> Option<Action> {
     match (&words[..], arguments) {
         (["exit"], []) => Some(Action::Exit),
         (["trap"], []) => Some(Action::Trap),
-        (["fence" | "membar", ..], []) => Some(Action::Fence),
+        // A stream's kernels never overlap here, so a fence is all that `griddepcontrol` needs.
+        (["fence" | "membar" | "griddepcontrol", ..], []) => Some(Action::Fence),
         (["ld" | "st" | "atom" | "red", ..], _) => memory(&words, arguments),
         (["bar" | "barrier" | "shfl" | "vote", ..], _) => {
             meeting(&words, arguments).map(Action::Meet)
