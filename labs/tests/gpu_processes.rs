@@ -66,46 +66,36 @@ fn rows(launcher: Launcher, nodes: &[usize], line: &str) -> Vec<Value> {
     rows
 }
 
-/// Ragged sizes. On a shared GPU every wait costs a turn, so they are few.
-fn race(launcher: Launcher, nodes: &[usize], what: &str) -> Vec<Value> {
-    let sizes = if on_stand_in() { "-b 1004 -e 1004 --blocks 1" } else { "-b 1004 -e 4M -f 2001" };
-    rows(launcher, nodes, &format!("collective {what} {sizes} -n 1 -G 1"))
-}
-
-fn all_reduces(launcher: Launcher, algorithms: &[&str]) {
+fn races(launcher: Launcher) {
+    // Ragged sizes, of which the last takes several slices between nodes.
+    let sizes = if on_stand_in() { "-b 1004 -e 1004 --blocks 1" } else { "-b 1004 -e 100M -f 45" };
     for nodes in SHAPES {
-        let what = format!("all-reduce --algo hierarchical,{}", algorithms.join(","));
-        let found = race(launcher, nodes, &what);
-        assert_eq!(found.len(), (1 + algorithms.len()) * 2 * if on_stand_in() { 1 } else { 2 });
+        let race =
+            |what: &str| rows(launcher, nodes, &format!("collective {what} {sizes} -n 1 -G 1"));
+        let found = race("all-reduce --algo hierarchical,ring,tree,two-shot,nccl");
+        assert_eq!(found.len(), 5 * 2 * if on_stand_in() { 1 } else { 4 });
         assert_eq!(found[0]["transport"], if nodes.len() == 1 { "peer" } else { "peer+nccl" });
+        assert!(race("all --algo auto --place out").len() >= 9);
     }
 }
 
 #[test]
 #[ignore = "needs a GPU and mpirun"]
-fn all_reduce_is_right_under_mpirun() {
-    all_reduces(mpirun, &["ring", "tree", "two-shot", "nccl"]);
+fn collectives_are_right_under_mpirun() {
+    races(mpirun);
 }
 
 #[test]
 #[ignore = "needs a GPU and torchrun"]
-fn all_reduce_is_right_under_torchrun() {
-    all_reduces(torchrun, &["ring"]);
-}
-
-#[test]
-#[ignore = "needs a GPU and mpirun"]
-fn every_collective_is_right_within_a_node_and_between_nodes() {
-    for nodes in &SHAPES[1..] {
-        assert!(race(mpirun, nodes, "all --algo auto --place out").len() >= 9);
-    }
+fn collectives_are_right_under_torchrun() {
+    races(torchrun);
 }
 
 #[test]
 #[ignore = "needs a GPU and mpirun"]
 fn mixed_calls_out_of_step_are_right_across_processes() {
     let options = if on_stand_in() { "--stress 10 -e 1K --blocks 1" } else { "--stress 300" };
-    for nodes in &SHAPES[1..] {
+    for nodes in SHAPES {
         let line = format!("collective all-reduce --algo auto,ring,tree,one-shot {options}");
         assert_eq!(rows(mpirun, nodes, &line).len(), 1);
     }
@@ -122,7 +112,7 @@ fn a_killed_rank_ends_the_other_in_our_kernels_and_in_nccl() {
     }
 }
 
-fn trains(launcher: Launcher, algorithms: &str) {
+fn trains(launcher: Launcher) {
     let (model, blocks) = match on_stand_in() {
         true => ("--width 8 --context 3 --steps 2 --depth 1", "--blocks 1"),
         false => ("--width 64 --context 32 --steps 5 --depth 2", ""),
@@ -136,7 +126,7 @@ fn trains(launcher: Launcher, algorithms: &str) {
     let alone = Run::of(&mut common::command(&format!("{line} --backend host --ranks 1 --json -")));
     let alone = alone.exits(0).rows();
     for (nodes, strategy) in SHAPES.into_iter().zip(["tensor", "zero1", "ddp"]) {
-        let line = format!("{line} --strategy {strategy} --algo {algorithms} {blocks}");
+        let line = format!("{line} --strategy {strategy} --algo auto,nccl {blocks}");
         training::assert_follows(&rows(launcher, nodes, &line), &alone, 1e-3);
     }
 }
@@ -144,11 +134,11 @@ fn trains(launcher: Launcher, algorithms: &str) {
 #[test]
 #[ignore = "needs a GPU and mpirun"]
 fn training_follows_one_rank_under_mpirun() {
-    trains(mpirun, "auto,nccl");
+    trains(mpirun);
 }
 
 #[test]
 #[ignore = "needs a GPU and torchrun"]
 fn training_follows_one_rank_under_torchrun() {
-    trains(torchrun, "auto");
+    trains(torchrun);
 }
