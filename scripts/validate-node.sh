@@ -47,7 +47,8 @@ if [ "$quick" ]; then
 else
   copies="" largest=4M race="" train=20
 fi
-# A name, a percentage of the time, and a command. What a step leaves over goes to those after it.
+# A name, a percentage of the time, and a command. The shares are guesses, so a step may take all
+# that is left but for half the shares of those after it.
 steps=(
   "topology 3 topology"
   "doctor 12 doctor"
@@ -87,7 +88,7 @@ scrub() {
 run_step() {
   local step=$1 share=$2 began=$SECONDS status=0 outcome remarks
   shift 2
-  local seconds=$(((limit - SECONDS) * share / shares_left))
+  local seconds=$(((limit - SECONDS) * (shares_left + share) / (2 * shares_left)))
   shares_left=$((shares_left - share))
   if [ "$interrupted" ]; then
     outcome="not run"
@@ -109,8 +110,8 @@ run_step() {
   [ "$outcome" = passed ] || failed=1
   say "$(printf '%-11s %3d s  %s' "$step" $((SECONDS - began)) "$outcome")"
   # What went wrong, and what a pass does not cover. A finding goes on in indented lines.
-  remarks=$(awk '/^[^ ]|^$/ { wanted = /^(gpulab|problem|error):|^GPU to GPU: skipped|no NCCL/ }
-    wanted && ++lines <= 6' "$work/$name/$step.log" 2>/dev/null | fmt -s -w 96 | sed 's/^/    /') || true
+  remarks=$(awk '/^[^ ]|^$/ { wanted = /^(gpulab|problem|warning|error):|^GPU to GPU: skipped|^skipped nccl[,:]/ }
+    wanted' "$work/$name/$step.log" 2>/dev/null | fmt -s -w 96 | sed 's/^/    /') || true
   [ -z "$remarks" ] || say "$remarks"
 }
 
@@ -124,7 +125,13 @@ done
 # The report has its time even if the steps have used up theirs.
 interrupted='' limit=$((SECONDS + 20))
 ((${#results[@]} == 0)) || run_step report "$shares_left" report "${results[@]}" --out report.html
-say "$( ((failed)) && echo "This node has NOT passed." || echo "This node has passed.")"
+if ((failed)); then
+  say "This node has NOT passed."
+elif grep -q '^ *warning:' "$work/$name/summary.txt"; then
+  say "This node has passed, with the warnings above."
+else
+  say "This node has passed."
+fi
 
 draft=$(mktemp --tmpdir="$folder" .gpulab-XXXXXX)
 trap 'rm -rf "$work" "$draft"' EXIT

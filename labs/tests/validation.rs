@@ -73,7 +73,7 @@ fn stops_a_step_that_hangs_and_scrubs_the_logs_of_libraries() {
     );
     let path = folder.write("gpulab", program).path("gpulab");
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
-    let run = validate(&folder, Command::new(&path).env("HANG", "1"), "--limit 20 out").exits(1);
+    let run = validate(&folder, Command::new(&path).env("HANG", "1"), "--limit 6 out").exits(1);
     assert_eq!(outcomes(&run)[..3], ["passed", "FAILED", "passed"]);
     run.says("out of time");
     let (_, text) = unpack(&folder);
@@ -82,4 +82,15 @@ fn stops_a_step_that_hangs_and_scrubs_the_logs_of_libraries() {
     validate(&folder, &Command::new(&path), "out").exits(0).says("This node has passed.");
     assert_eq!(folder.list("out").len(), 2);
     validate(&folder, &Command::new(&path), "--limit soon").exits(2).says("number of seconds");
+}
+
+#[test]
+fn shows_every_warning_and_lets_a_slow_step_borrow_time() {
+    let folder = Folder::new();
+    let program = "#!/bin/sh\n[ $1 = topology ] && exec sleep 2\n[ $1 = doctor ] || exit 0\n\
+                   for n in 1 2 3 4 5 6 7; do echo \"warning: GPU$n: MIG is on\"; done";
+    let path = folder.write("gpulab", program).path("gpulab");
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
+    let run = validate(&folder, &Command::new(&path), "--limit 30 out").exits(0);
+    run.says("GPU7: MIG is on").says("passed, with the warnings above");
 }
