@@ -9,7 +9,10 @@ source scripts/toolchain.sh
 version="${1:-2.32.7}"
 # A build for a newer CUDA than the driver's loads, and then fails.
 driver=$(nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA Version: ([0-9]+).*/\1/p') || true
-cuda="${2:-$((${driver:-12} >= 13 ? 13 : 12))}"
+# CUDA 13 has no code for GPUs older than Turing, such as the V100.
+oldest=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null |
+  sed -nE 's/^([0-9]+)\.([0-9])$/\1\2/p' | sort -n | sed -n 1p) || true
+cuda="${2:-$((${driver:-12} >= 13 && ${oldest:-0} >= 75 ? 13 : 12))}"
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

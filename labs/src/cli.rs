@@ -10,7 +10,7 @@ use clap_complete::Shell;
 use crate::exit::Exit;
 use crate::lab;
 use crate::options::Options;
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::session::{self, Session};
 
 const EXAMPLES: &str = "Examples:
@@ -72,7 +72,14 @@ enum Command {
 /// Runs a command line.
 pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
     let mut command = Cli::command();
-    let matches = command.try_get_matches_from_mut(arguments).unwrap_or_else(|error| error.exit());
+    let matches = match command.try_get_matches_from_mut(arguments) {
+        Ok(matches) => matches,
+        Err(error) if error.use_stderr() => error.exit(),
+        Err(help) => {
+            output::note_printed(help.print());
+            return output::all_printed().map(|()| Exit::AllRight);
+        }
+    };
     let cli = Cli::from_arg_matches(&matches)?;
     crate::start_tracing(cli.common.verbose);
     let options = Options::of(&command, &matches);

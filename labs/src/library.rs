@@ -9,10 +9,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use gpulab_runtime::GpuInfo;
+use itertools::Itertools;
 use tempfile::TempDir;
 
+use crate::machine::Cuda;
+
 /// Every `libNAME.so*` on the library path, in the system's folders and in pip wheels, in the order
-/// of preference. Several may be one file.
+/// of preference.
 pub fn search(name: &str) -> impl Iterator<Item = PathBuf> {
     let listed = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut folders: Vec<PathBuf> = env::split_paths(&listed).collect();
@@ -21,15 +25,49 @@ pub fn search(name: &str) -> impl Iterator<Item = PathBuf> {
     let usual = ["/usr/lib64", "/usr/lib", "/usr/local/lib", "/usr/local/cuda/lib64"];
     folders.extend(usual.map(PathBuf::from));
     let wheels = std::iter::once_with(wheel_folders).flatten();
-    folders.into_iter().chain(wheels).filter_map(move |folder| in_folder(&folder, name))
+    let found = folders.into_iter().chain(wheels).flat_map(move |folder| in_folder(&folder, name));
+    found.unique_by(|path| path.canonicalize().ok())
 }
 
-/// The `libNAME.so*` in `folder`, by its shortest name.
-pub fn in_folder(folder: &Path, name: &str) -> Option<PathBuf> {
+/// Every `libNAME.so*` in `folder`, with the shortest names first.
+pub fn in_folder(folder: &Path, name: &str) -> Vec<PathBuf> {
     let prefix = format!("lib{name}.so");
-    let files = folder.read_dir().ok()?.flatten().map(|entry| entry.file_name());
+    let files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
     let found = files.filter(|file| file.to_string_lossy().starts_with(&prefix));
-    found.min_by_key(|file| file.len()).map(|file| folder.join(file))
+    let paths = found.sorted_by_key(|file| (file.len(), file.clone())).map(|it| folder.join(it));
+    paths.filter(|path| path.is_file()).collect()
+}
+
+/// Why a library that was built for CUDA `major` cannot run on `gpus`, if it cannot. It loads all
+/// the same, and fails only when it is used.
+pub fn mismatch(major: u32, driver: (u32, u32), gpus: &[GpuInfo]) -> Option<String> {
+    let lacks = if major > driver.0 {
+        format!("and the driver has {}.{}", driver.0, driver.1)
+    } else {
+        let old = gpus.iter().find(|gpu| major >= 13 && gpu.compute_capability < (7, 5))?;
+        format!("which has no code for the {}", old.name)
+    };
+    Some(format!("it was built for CUDA {major}, {lacks}"))
+}
+
+/// What to link in a library's place, so that a worker does not come upon it by itself.
+pub const WITHHELD: &str = "/dev/null";
+
+/// The first of a toolkit's libraries, such as cuBLAS, that can run here. The number after its
+/// `.so` is the version of CUDA. If there are some but none can, it is [`WITHHELD`].
+pub fn of_toolkit(name: &str, cuda: Option<&Cuda>) -> Option<PathBuf> {
+    first_fit(search(name), cuda)
+}
+
+fn first_fit(found: impl Iterator<Item = PathBuf>, cuda: Option<&Cuda>) -> Option<PathBuf> {
+    let why_not = |path: &PathBuf| {
+        let file = path.canonicalize().ok()?;
+        let (_, numbers) = file.file_name()?.to_str()?.split_once(".so.")?;
+        mismatch(numbers.split('.').next()?.parse().ok()?, cuda?.version, &cuda?.gpus)
+    };
+    let mut found = found.peekable();
+    found.peek()?;
+    Some(found.find(|path| why_not(path).is_none()).unwrap_or(WITHHELD.into()))
 }
 
 /// Where our scripts put what they download.
@@ -77,5 +115,28 @@ impl Links {
             path.extend([":".into(), rest]);
         }
         ("LD_LIBRARY_PATH".into(), path)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::field::Field;
+
+    #[test]
+    fn cuda_13_needs_its_driver_and_turing() {
+        let mut gpus = Field::on(&[0, 1]).gpus;
+        assert_eq!(mismatch(13, (13, 0), &gpus), None);
+        assert!(mismatch(13, (12, 9), &gpus).unwrap().contains("the driver has 12.9"));
+        gpus[1].compute_capability = (7, 0);
+        assert!(mismatch(13, (13, 0), &gpus).unwrap().contains("no code"));
+
+        let (folder, cuda) = (TempDir::new().unwrap(), Cuda { version: (13, 0), gpus });
+        let taken = |file: &str| {
+            std::fs::write(folder.path().join(file), "").unwrap();
+            first_fit(in_folder(folder.path(), "cublas").into_iter(), Some(&cuda)).unwrap()
+        };
+        assert_eq!(taken("libcublas.so.13"), Path::new(WITHHELD));
+        assert_eq!(taken("libcublas.so.12.9"), folder.path().join("libcublas.so.12.9"));
     }
 }

@@ -4,8 +4,9 @@ use std::fs::{File, Permissions};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use tempfile::NamedTempFile;
 
 /// A destination that has been tried, so that a bad one is refused before anything is measured.
@@ -44,6 +45,26 @@ impl Output {
     }
 }
 
+/// Why text for people could not be printed, if some could not.
+static UNPRINTED: OnceLock<String> = OnceLock::new();
+
+/// Prints a line. A failure does not stop the run, whose files may still be wanted.
+pub fn print(line: &str) {
+    note_printed(writeln!(std::io::stdout(), "{line}"));
+}
+
+/// Keeps the outcome of a write to standard output for [`all_printed`].
+pub fn note_printed(outcome: std::io::Result<()>) {
+    if let Some(error) = outcome.err().filter(|error| error.kind() != ErrorKind::BrokenPipe) {
+        _ = UNPRINTED.set(error.to_string());
+    }
+}
+
+/// Fails if any of the command's output was lost, other than to a reader that had had enough.
+pub fn all_printed() -> Result<()> {
+    UNPRINTED.get().map_or(Ok(()), |why| bail!("cannot write to standard output: {why}"))
+}
+
 /// One name for a file, however it is spelled and whether or not it exists yet.
 pub fn resolve(path: &Path) -> std::io::Result<PathBuf> {
     path.canonicalize().or_else(|error| {
@@ -68,7 +89,9 @@ impl Sink {
 
     fn write(self, bytes: &[u8]) -> std::io::Result<()> {
         match self {
-            Self::StandardOutput => std::io::stdout().write_all(bytes),
+            Self::StandardOutput => {
+                std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush())
+            }
             Self::Stream(mut stream) => stream.write_all(bytes),
             Self::File(path) => {
                 let mut file = draft(&path)?;

@@ -9,9 +9,8 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use crate::exit::Exit;
-use crate::launcher::Launch;
 use crate::machine::{Cuda, Probe};
-use crate::output::Output;
+use crate::output::{self, Output};
 use crate::results::{self, Document, Finding, Row};
 use crate::stored::Stored;
 use crate::worker::{Job, Supervisor};
@@ -45,8 +44,8 @@ pub struct Session {
     pub document: Document,
     /// The `--nccl` option.
     pub nccl: Option<PathBuf>,
-    /// This process's place in a launcher's job. Only rank 0 prints and saves results.
-    pub launch: Option<Launch>,
+    /// Whether another process prints and saves for this one.
+    follows: bool,
     json: Option<Output>,
     csv: Option<Output>,
     probe: Option<Probe>,
@@ -62,8 +61,7 @@ pub struct Voice {
 impl Voice {
     pub fn say(self, text: impl Display) {
         if !self.muted {
-            // A closed pipe must not stop the run: its JSON and exit status may still be wanted.
-            _ = writeln!(std::io::stdout(), "{}", printable(text));
+            output::print(&printable(text));
         }
     }
 }
@@ -74,28 +72,28 @@ pub fn printable(text: impl Display) -> String {
     redact::text(&text.to_string()).replace(steers, " ")
 }
 
-fn leads(launch: &Option<Launch>) -> bool {
-    launch.as_ref().is_none_or(|launch| launch.rank == 0)
-}
-
 impl Session {
     pub fn new(args: &Args) -> Result<Self> {
         if args.redact {
             redact::enable();
         }
-        let launch = Launch::detect()?;
-        let open = |path: &Option<PathBuf>| {
-            path.as_deref().filter(|_| leads(&launch)).map(Output::open).transpose()
-        };
+        let open = |path: &Option<PathBuf>| path.as_deref().map(Output::open).transpose();
         Ok(Self {
             document: Document::new(),
             nccl: args.nccl.clone(),
             json: open(&args.json)?,
             csv: open(&args.csv)?,
-            launch,
+            follows: false,
             probe: None,
             supervisor: Supervisor::new(args.verbose)?,
         })
+    }
+
+    /// Makes this one of the processes of a job, for all of which rank 0 prints and saves.
+    pub fn take_part_as(&mut self, rank: usize) {
+        if rank > 0 {
+            (self.follows, self.json, self.csv) = (true, None, None);
+        }
     }
 
     /// Prints a line for people.
@@ -114,7 +112,7 @@ impl Session {
 
     /// A way to print while the session is busy with a worker.
     pub fn voice(&self) -> Voice {
-        Voice { muted: self.output_is_taken() || !leads(&self.launch) }
+        Voice { muted: self.output_is_taken() || self.follows }
     }
 
     fn output_is_taken(&self) -> bool {
@@ -184,11 +182,11 @@ impl Session {
     /// so that it leaves an earlier file alone.
     pub fn finish(mut self, outcome: Result<()>) -> Result<Exit> {
         let document = &mut self.document;
-        let wanted = leads(&self.launch) && (self.json.is_some() || self.csv.is_some());
+        let wanted = self.json.is_some() || self.csv.is_some();
         if wanted && (outcome.is_ok() || !document.is_empty()) {
             save(self.json, self.csv, document.seal()?, &document.results)?;
         }
-        outcome.map(|()| document.verdict())
+        outcome.and(output::all_printed()).map(|()| document.verdict())
     }
 }
 

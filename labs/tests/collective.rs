@@ -210,6 +210,45 @@ fn tuning_is_saved_and_followed_only_by_the_same_ranks() {
     }
 }
 
+/// The algorithm that a tuning has for each of these sizes.
+fn tuned_for<const N: usize>(tuned: &Value, sizes: [u64; N]) -> [Value; N] {
+    let rules = tuned["rules"].as_array().expect("it has rules");
+    let rule = |size| rules.iter().find(|rule| rule["up_to"].as_u64() >= Some(size));
+    sizes.map(|size| rule(size).map_or(Value::Null, |rule| rule["algorithm"].clone()))
+}
+
+#[test]
+fn a_narrow_sweep_adds_to_a_wide_one() {
+    let user = User::new();
+    let tune = |sizes: &str| {
+        user.race(&format!("all-gather --tune --tuning t.json --ranks 2 {sizes}")).exits(0);
+        serde_json::from_str::<Value>(&user.read("t.json")).unwrap()
+    };
+    let mut wide = tune("-b 64 -e 4K -f 2");
+    // No sweep finds this winner, since it has no all-gather.
+    let rules = json!([{"up_to": 8192, "algorithm": "tree", "method": "queues", "blocks": 1}]);
+    wide["tuned"][0]["rules"] = rules;
+    for _ in ["with its sizes", "from before they were kept"] {
+        user.write("t.json", &wide.to_string());
+        let found = tuned_for(&tune("-b 512 -e 512")["tuned"][0], [1, 256, 512, 1024, 8192]);
+        assert_eq!(found.map(|name| name == "tree"), [true, true, false, true, true]);
+        wide["tuned"][0].as_object_mut().unwrap().remove("sizes");
+    }
+}
+
+#[test]
+fn tunings_that_are_made_at_once_are_all_kept() {
+    let user = &User::new();
+    std::thread::scope(|scope| {
+        for name in ["half", "float", "int8", "double"] {
+            let line = format!("all-reduce --tune --tuning t.json --ranks 2 -e 64 -d {name}");
+            scope.spawn(move || user.race(&line).exits(0));
+        }
+    });
+    let tuning: Value = serde_json::from_str(&user.read("t.json")).unwrap();
+    assert_eq!(tuning["tuned"].as_array().unwrap().len(), 4);
+}
+
 #[test]
 fn a_broken_or_newer_tuning_is_refused_and_left_alone() {
     let user = User::new();
@@ -269,6 +308,13 @@ fn bad_input_is_refused_with_its_cause_and_the_next_step() {
         ("all-reduce --tune --algo ring", 2, "--tune", "cannot be used with"),
         ("all-reduce --tuning none.json", 2, "no tuning in none.json", "--tune"),
         ("all-reduce --numerics -d int8", 2, "--numerics", "float, half and bfloat16"),
+        ("broadcast --algo ring", 2, "no form for broadcast", "--algo auto"),
+        ("all-reduce --backend model --devices 0,1", 2, "no account of --devices", "leave it out"),
+        ("all-reduce --backend model --method pull", 2, "no account of --method", "leave it out"),
+        ("all-reduce --backend model --blocks 4", 2, "no account of --blocks", "leave it out"),
+        ("all-reduce --backend model -d float,half", 2, "no account of -d", "leave it out"),
+        ("all-reduce --backend model -o max", 2, "no account of -o", "leave it out"),
+        ("reduce --backend model -r all", 2, "no account of -r", "leave it out"),
         ("all-reduce --backend cuda", 3, "gpulab: ", "--backend host"),
         ("all-reduce --algo nccl", 3, "only on GPUs", "leave it out"),
         ("all-reduce --nccl nowhere", 3, "nowhere holds no NCCL", "get-nccl.sh"),

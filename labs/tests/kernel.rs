@@ -81,7 +81,8 @@ fn a_kernel_with_the_right_signature_is_taken_in_every_form() {
     let renamed = ptx.replace(".entry map", ".entry _Z3addPKfm");
     let program = files::oxide_program(Ptx, ptx.as_bytes());
     for bytes in [ptx.as_bytes(), from_windows.as_bytes(), renamed.as_bytes(), &program] {
-        let rows = with_files(&[("k", bytes)], "kernel map --mine k --json -").1.exits(0).rows();
+        let run = with_files(&[("k", bytes)], "kernel map --mine k --json -").1;
+        let rows = run.exits(3).says("your kernel was not graded").rows();
         assert!(rows.iter().any(|row| row["variant"] == "mine" && row["status"] == "skipped"));
     }
 }

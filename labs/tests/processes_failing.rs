@@ -41,6 +41,23 @@ fn processes_that_disagree_all_say_on_what() {
 }
 
 #[test]
+fn two_jobs_on_one_port_do_not_mix() {
+    let rig = Rig::new(node(2)).with_nccl();
+    let line = "--algo ring -e 1K";
+    for (launcher, name) in
+        [(Slurm, "SLURM_JOB_ID"), (OpenMpi, "PMIX_NAMESPACE"), (Torchrun, "TORCHELASTIC_RUN_ID")]
+    {
+        let mut commands = job(launcher, &[0, 0], |_| all_reduce(&rig, line));
+        for (command, id) in commands.iter_mut().zip(["7", "8"]) {
+            command.env(name, id);
+        }
+        all_fail(commands, 2, "rank 1 is of another job");
+    }
+    let named = job(Flags, &[0, 0], |rank| all_reduce(&rig, &format!("{line} --job-id {rank}")));
+    all_fail(named, 2, "rank 1 is of another job");
+}
+
+#[test]
 fn schedule_files_of_one_name_must_hold_the_same() {
     let rigs = ["ring", "chain"].map(|algorithm| {
         let rig = Rig::new(node(2)).with_nccl();
@@ -124,4 +141,6 @@ fn a_port_that_is_taken_is_named() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let options = format!("--rank 0 --world-size 2 --address {}", taken.local_addr().unwrap());
     lawful(&mut all_reduce(&rig, &options)).exits(3).says("in use").says("another --address");
+    let elsewise = lawful(all_reduce(&rig, &options).env("NCCL_NET", "absent")).exits(3);
+    assert!(!elsewise.says("network absent").err.contains("--address"));
 }

@@ -127,3 +127,12 @@ fn fits_100_columns_with_eight_gpus() {
         }
     }
 }
+
+#[test]
+fn output_to_a_full_disk_is_a_failure() {
+    for line in ["list", "--help", "topology --topo hgx-h100", "list --json -", "completions bash"]
+    {
+        let full = std::fs::File::create("/dev/full").unwrap();
+        Run::of(without_gpu(line).stdout(full)).exits(2).says("No space left");
+    }
+}

@@ -24,6 +24,7 @@ pub enum Buffers {
 pub struct Baseline {
     track: Track,
     group: Group,
+    buffers: Buffers,
 }
 
 impl Baseline {
@@ -43,16 +44,23 @@ impl Baseline {
             _ => group.buffer(bytes, |rank| Ok(Memory::Nccl(nccl::Memory::new(gpu(rank), bytes)?))),
         };
         let both = [alloc()?, alloc()?];
-        group.each(|rank| {
+        let taken = group.each(|rank| {
             group.nccl(rank, Among::All, |nccl, _| {
-                both.iter().try_for_each(|buffer| match (&buffer.memories[rank], buffers) {
+                let mut register = |memory: &Memory| match (memory, buffers) {
                     (Memory::Nccl(memory), Buffers::Symmetric) => nccl.register_window(memory),
                     (Memory::Nccl(memory), _) => nccl.register(memory),
-                    _ => Ok(()),
-                })
+                    _ => Ok(false),
+                };
+                Ok(register(&both[0].memories[rank])? & register(&both[1].memories[rank])?)
             })
         })?;
-        Ok(Self { track: Track::on(&mut group, both, settings)?, group })
+        let buffers = if taken.contains(&false) { Buffers::Plain } else { buffers };
+        Ok(Self { track: Track::on(&mut group, both, settings)?, group, buffers })
+    }
+
+    /// What NCCL takes the buffers for, which may be less than it was told.
+    pub fn buffers(&self) -> Buffers {
+        self.buffers
     }
 }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::nccl::{self, HOW_TO_GET, Library, SHARES_A_GPU};
-use super::{Args, Backend, Environment, Field};
+use super::{Args, Backend, Environment, Field, nvlink_peers};
 use crate::exit::Exit;
 use crate::lab::topology;
 use crate::launcher::meeting::{self, Member, Roster};
@@ -105,19 +105,21 @@ impl Crew {
         let (ordinal, count) = (devices[launch.local_rank % devices.len()], visible.len());
         let gpu =
             visible.get(ordinal).ok_or(gpulab_runtime::Error::NoSuchGpu { ordinal, count })?;
-        let ticket = args.launcher.ticket(launch, ordinal, patience)?;
+        let mut ticket = args.launcher.ticket(launch, ordinal, patience)?;
         if !ticket.address.is_loopback() {
             redact::note_host(&ticket.address.host);
         }
         let library = nccl::locate_from(session, SHARES_A_GPU)?;
         let library = library.ok_or_else(|| missing("no NCCL was found".into(), HOW_TO_GET))?;
+        let library = library.fit_for(session, std::slice::from_ref(gpu))?;
         let topology = topology::live(session)?;
 
         let settings = meeting::NCCL_SETTINGS.into_iter().chain(nccl::network(Some(&ticket)));
         let environment = Environment::with_nccl(&library, settings, Some(&ticket))?;
-        let own = Member::own(gpu.clone(), topology.multicast());
+        let own =
+            Member::own(gpu.clone(), topology.multicast(), nvlink_peers(&topology, gpu, &visible));
         let job = meeting::Job::new(ticket.clone(), own, args.transport, library.version());
-        let roster =
+        let roster: Roster =
             session.ask(&Job::Meeting(job.into()), &environment.variables()).map_err(|error| {
                 match format!("{error:#}").contains("Duplicate GPU")
                     && library.version < SHARES_A_GPU
@@ -126,6 +128,8 @@ impl Crew {
                     false => error,
                 }
             })?;
+        // From here on the job is these very processes, even if its launcher gave it no id.
+        ticket.launch.id = format!("{:016x}", roster.members[0].token);
         Ok((Self { ticket, roster, library: library.recorded(session) }, topology))
     }
 

@@ -22,6 +22,7 @@ pub use self::environment::Environment;
 pub use self::variant::{Baseline, Variant};
 use crate::exit::Exit;
 use crate::lab::topology;
+use crate::launcher::Launch;
 use crate::results::Source;
 use crate::session::Session;
 
@@ -46,8 +47,8 @@ impl Field {
     /// Places the ranks that `args` ask for, or the `usual` number of them.
     pub fn new(args: &Args, usual: Option<usize>, session: &mut Session) -> Result<Self> {
         ensure!(args.backend != Backend::Model, "this measures, so it cannot use --backend model");
-        session.launch = args.launcher.launch(session.launch.clone())?;
-        if let Some(launch) = session.launch.clone() {
+        if let Some(launch) = args.launcher.launch(Launch::detect()?)? {
+            session.take_part_as(launch.rank);
             return Self::of_job(&launch, args, session);
         }
         let mut devices =
@@ -159,15 +160,23 @@ impl Field {
     /// Whether the switches can reduce, as far as is known.
     pub fn has_multicast(&self) -> bool {
         let switches = match &self.crew {
-            // A job ends at its first failure, so it keeps to where NCCL is sure to use them.
-            Some(crew) => {
-                self.nodes() == 1
-                    && self.ranks > 2
-                    && crew.roster.members.iter().all(|it| it.multicast)
-            }
+            Some(crew) => self.nodes() == 1 && crew.roster.members.iter().all(|it| it.multicast),
             None => self.ranks > 1 && self.topology.as_ref().is_some_and(Topology::multicast),
         };
-        switches && self.source() == Source::Gpu
+        switches && self.source() == Source::Gpu && self.transport != Transport::Host
+    }
+
+    /// Whether NVLink joins every two of the GPUs, with none in between.
+    fn has_nvlink_between_all(&self) -> bool {
+        // A process may see only a part of its node, and all must come to one answer.
+        self.gpus.iter().enumerate().all(|(rank, gpu)| {
+            let peers = match (&self.crew, &self.topology) {
+                (Some(crew), _) => crew.roster.members[rank].nvlink_peers.clone(),
+                (None, Some(node)) => nvlink_peers(node, gpu, &self.gpus),
+                (None, None) => Vec::new(),
+            };
+            self.gpus.iter().all(|other| other.uuid == gpu.uuid || peers.contains(&other.uuid))
+        })
     }
 
     /// The slowest link between neighbouring ranks, in GB/s: the ceiling of a ring's bus bandwidth.
@@ -189,6 +198,15 @@ impl Field {
             rates.collect::<Option<_>>().filter(|_| self.transport != Transport::Host)?;
         rates.into_iter().reduce(f64::min)
     }
+}
+
+/// The UUIDs of those of `gpus` that NVLink joins to `own`, directly or through switches.
+fn nvlink_peers(node: &Topology, own: &GpuInfo, gpus: &[GpuInfo]) -> Vec<String> {
+    let place = |gpu: &GpuInfo| node.find(&gpu.uuid, &gpu.pci);
+    let joined = |gpu: &&GpuInfo| {
+        place(own).zip(place(gpu)).is_some_and(|(a, b)| a != b && node.nvlink(a, b).links() > 0)
+    };
+    gpus.iter().filter(joined).map(|gpu| gpu.uuid.clone()).collect()
 }
 
 /// Adds the next step to the refusal of `--transport peer`.

@@ -50,16 +50,20 @@ impl Variant {
 
     /// Whether it has a form for `collective`.
     pub fn suits(&self, collective: Collective) -> bool {
-        use Collective::{AllGather, AllReduce, ReduceScatter};
+        use Collective::{AllGather, AllReduce, Broadcast, Reduce, ReduceScatter};
         match self {
             Self::FixedOrder => collective.reduces(),
             Self::Algorithm(algorithm) => algorithm.suits(collective),
             Self::Schedule(schedule) => schedule.collective == collective,
             Self::Nccl(Baseline::NcclTree) => collective == AllReduce,
-            Self::Nccl(Baseline::NcclNvls) => {
+            // The rest are sends and receives, which have no algorithm.
+            Self::Nccl(Baseline::NcclRing) => {
+                matches!(collective, AllReduce | AllGather | ReduceScatter | Broadcast | Reduce)
+            }
+            Self::Nccl(Baseline::NcclNvls | Baseline::NcclSymmetric) => {
                 matches!(collective, AllReduce | AllGather | ReduceScatter)
             }
-            Self::Auto | Self::Nccl(_) => true,
+            Self::Auto | Self::Nccl(Baseline::Nccl) => true,
         }
     }
 

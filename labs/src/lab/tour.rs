@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::lab::{collective, dma, p2p, predict, report, topology};
+use crate::launcher::Launch;
 use crate::output::Output;
 use crate::session::Session;
 use crate::spreadsheet;
@@ -20,7 +21,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    let alone = session.launch.as_ref().is_none_or(|launch| launch.size == 1);
+    let alone = Launch::detect()?.is_none();
     ensure!(alone, "the tour is for one process; under a launcher, name a lab");
     if let Some(parent) = &args.save_in {
         let tried = std::fs::create_dir_all(parent).and_then(|()| tempfile::tempfile_in(parent));

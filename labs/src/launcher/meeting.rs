@@ -38,6 +38,10 @@ pub struct Member {
     pub gpu: GpuInfo,
     /// Whether its node's switches can reduce.
     pub multicast: bool,
+    /// The UUIDs of the GPUs that NVLink joins to its own.
+    pub nvlink_peers: Vec<String>,
+    /// A random number, which no process of another job has.
+    pub token: u64,
 }
 
 /// Who is where. Every process gets the same.
@@ -59,10 +63,18 @@ impl Job {
 
 impl Member {
     /// This process.
-    pub fn own(gpu: GpuInfo, multicast: bool) -> Self {
+    pub fn own(gpu: GpuInfo, multicast: bool, nvlink_peers: Vec<String>) -> Self {
         let host = crate::machine::host().unwrap_or_default();
         let cpus = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { host, pid: std::process::id(), cpus, gpu, multicast }
+        Self {
+            host,
+            pid: std::process::id(),
+            cpus,
+            gpu,
+            multicast,
+            nvlink_peers,
+            token: fastrand::u64(..),
+        }
     }
 }
 

@@ -13,6 +13,7 @@ mod ticket;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use self::address::{ADDRESS_VARIABLE, Address};
@@ -37,6 +38,9 @@ pub struct Args {
     /// Where rank 0 listens [default: NCCL_COMM_ID, or the launcher's first host]
     #[arg(long, value_name = "HOST[:PORT]")]
     address: Option<String>,
+    /// What tells this job from others, for a launcher that does not [default: the launcher's]
+    #[arg(long, value_name = "TEXT")]
+    job_id: Option<String>,
     /// Seconds to wait for all processes to arrive
     #[arg(long, value_name = "SECONDS", default_value_t = 60)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=100))]
@@ -54,8 +58,10 @@ pub struct Launch {
     pub local_rank: usize,
     /// Rank 0's host, if the launcher tells.
     host: Option<String>,
-    /// What tells this job from others on that host.
+    /// What its usual port follows from.
     key: String,
+    /// What all of its processes have, and those of another job do not. It may be empty.
+    pub id: String,
 }
 
 /// The variables by which a launcher describes a job.
@@ -67,6 +73,8 @@ struct Family {
     /// A host, or a list of them, of which rank 0's is the first.
     hosts: &'static str,
     key: &'static [&'static str],
+    /// What else names the job.
+    id: &'static [&'static str],
 }
 
 /// Innermost first, since launchers nest. Slurm's are those of a step: a batch script has a rank
@@ -78,6 +86,7 @@ const FAMILIES: [Family; 4] = [
         local_size: "LOCAL_WORLD_SIZE",
         hosts: "MASTER_ADDR",
         key: &["MASTER_PORT"],
+        id: &["TORCHELASTIC_RUN_ID"],
     },
     Family {
         name: "Open MPI",
@@ -85,6 +94,7 @@ const FAMILIES: [Family; 4] = [
         local_size: "OMPI_COMM_WORLD_LOCAL_SIZE",
         hosts: "MASTER_ADDR",
         key: &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"],
+        id: &[],
     },
     Family {
         name: "PMI",
@@ -92,6 +102,7 @@ const FAMILIES: [Family; 4] = [
         local_size: "MPI_LOCALNRANKS",
         hosts: "MASTER_ADDR",
         key: &[],
+        id: &["PMI_JOBID"],
     },
     Family {
         name: "Slurm",
@@ -100,6 +111,7 @@ const FAMILIES: [Family; 4] = [
         local_size: "SLURM_STEP_TASKS_PER_NODE",
         hosts: "SLURM_STEP_NODELIST",
         key: &["SLURM_JOB_ID", "SLURM_STEP_ID"],
+        id: &[],
     },
 ];
 
@@ -146,6 +158,7 @@ impl Launch {
             local_rank,
             host,
             key,
+            id: family.key.iter().chain(family.id).filter_map(|name| get(name)).join("."),
         }))
     }
 }
@@ -163,14 +176,19 @@ impl Args {
             local_rank: self.local_rank.unwrap_or(rank),
             host: Some(address::LOOPBACK.into()),
             key: String::new(),
+            id: String::new(),
         }))
     }
 
     /// What this process's workers need to find the others.
     pub fn ticket(&self, launch: &Launch, gpu: usize, patience: Duration) -> Result<Ticket> {
         let given = self.address.clone().or_else(|| variable(ADDRESS_VARIABLE));
-        let address = Address::of(launch, given.as_deref())?;
+        let launch = match &self.job_id {
+            Some(id) => Launch { key: id.clone(), id: id.clone(), ..launch.clone() },
+            None => launch.clone(),
+        };
+        let address = Address::of(&launch, given.as_deref())?;
         let joining = Duration::from_secs(self.join_timeout);
-        Ok(Ticket { launch: launch.clone(), address, gpu, joining, patience })
+        Ok(Ticket { launch, address, gpu, joining, patience })
     }
 }

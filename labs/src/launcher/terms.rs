@@ -7,6 +7,8 @@ use anyhow::{Result, ensure};
 use gpulab_kernels::collective as kernels;
 use itertools::Itertools;
 
+use crate::field::nccl;
+
 /// Values by name. Every version of gpulab can read another's.
 pub type Terms = BTreeMap<String, String>;
 
@@ -14,7 +16,8 @@ pub type Terms = BTreeMap<String, String>;
 const OWN: [&str; 7] =
     ["--rank", "--local-rank", "--address", "--devices", "--nccl", "--json", "--csv"];
 /// NCCL hangs, or computes nonsense, if its ranks differ in these.
-const NCCL_VARIABLES: [&str; 2] = ["NCCL_ALGO", "NCCL_PROTO"];
+const NCCL_VARIABLES: [&str; 4] =
+    ["NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE", "NCCL_WIN_ENABLE"];
 
 /// This process's.
 pub fn own(nccl_version: String) -> Terms {
@@ -28,7 +31,7 @@ pub fn own(nccl_version: String) -> Terms {
     );
     terms.insert("NCCL's version".into(), nccl_version);
     terms.extend(
-        NCCL_VARIABLES.iter().filter_map(|&name| Some((name.into(), super::variable(name)?))),
+        NCCL_VARIABLES.iter().filter_map(|&name| Some((name.into(), nccl::configured(name)?))),
     );
     terms
 }

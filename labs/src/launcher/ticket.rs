@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use gpulab_collectives::{Error, Process};
 use serde::{Deserialize, Serialize};
 
@@ -35,10 +35,9 @@ impl Ticket {
         let process = Process::join(rank, size, self.gpu, self.joining).map_err(|error| {
             let exit =
                 if matches!(error, Error::Invalid(_)) { Exit::Usage } else { Exit::Hardware };
+            let (address, advice) = (&self.address, self.advice(&error));
             exit.because(format!(
-                "the {size} processes could not meet at {}: {error}; see that every process \
-                 started, choose another --address if that port is taken, or raise --join-timeout",
-                self.address
+                "the {size} processes could not meet at {address}: {error}{advice}"
             ))
         })?;
         // Longer than the waits that have deadlines of their own, whose errors say more.
@@ -51,7 +50,36 @@ impl Ticket {
                 format!("NCCL waited {limit:?} for another process, which has ended or is stuck");
             worker::fail(&Exit::Hardware.because(why))
         });
-        Ok(*JOINED.get_or_init(|| process))
+        let process = *JOINED.get_or_init(|| process);
+        // NCCL takes whoever connects, and so this is the first that can be asked of them.
+        let ids = process.share(&self.launch.id)?;
+        if let Some(stranger) = ids.iter().position(|id| *id != ids[0]) {
+            bail!(
+                "rank {stranger} is of another job than rank 0, and both meet at {}; give each \
+                 job a port of its own with --address HOST:PORT",
+                self.address
+            );
+        }
+        Ok(process)
+    }
+
+    /// The next step after a failure to join, if its cause suggests one.
+    fn advice(&self, error: &Error) -> &'static str {
+        let cause = error.to_string();
+        match error {
+            Error::Timeout(_) if self.address.is_loopback() => {
+                "; see that every process started on this host, or give rank 0's host with \
+                 --address if there are several, or raise --join-timeout"
+            }
+            Error::Timeout(_) => {
+                "; see that every process started and can reach that address, or raise --join-timeout"
+            }
+            _ if cause.contains("in use") => "; choose another --address HOST:PORT",
+            _ if cause.contains("listening interface") => {
+                "; NCCL needs an --address on a subnet that every host is on"
+            }
+            _ => "",
+        }
     }
 }
 

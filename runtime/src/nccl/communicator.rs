@@ -110,23 +110,26 @@ impl Communicator {
         self.gpu.bind()
     }
 
-    /// Lets NCCL use `memory` without staging it.
-    pub fn register(&mut self, memory: &Memory) -> Result<()> {
+    /// Lets NCCL use `memory` without staging it. Gives whether it will, since it may decline.
+    pub fn register(&mut self, memory: &Memory) -> Result<bool> {
         self.bind()?;
         let (at, mut handle) = (memory.address as *mut c_void, ptr::null_mut());
         // SAFETY: the range is one allocation, which NCCL touches only when a call names it.
-        unsafe { nccl!(ncclCommRegister(self.handle, at, memory.bytes, &mut handle)) }
+        unsafe { nccl!(ncclCommRegister(self.handle, at, memory.bytes, &mut handle))? };
+        Ok(!handle.is_null())
     }
 
     /// Makes `memory` this rank's part of a symmetric window. Every rank must call this at once.
-    pub fn register_window(&mut self, memory: &Memory) -> Result<()> {
+    /// Gives whether there is a window: where NCCL cannot make one, it succeeds with none.
+    pub fn register_window(&mut self, memory: &Memory) -> Result<bool> {
         const SYMMETRIC: i32 = 1;
         self.bind()?;
         let (at, mut window) = (memory.address as *mut c_void, ptr::null_mut());
         // SAFETY: as for `register`.
         unsafe {
-            nccl!(ncclCommWindowRegister(self.handle, at, memory.bytes, &mut window, SYMMETRIC))
-        }
+            nccl!(ncclCommWindowRegister(self.handle, at, memory.bytes, &mut window, SYMMETRIC))?
+        };
+        Ok(!window.is_null())
     }
 
     /// Queues a collective on `count` elements for each part of the buffers.

@@ -7,7 +7,7 @@ use cudarc::nccl::sys::ncclResult_t::{self, *};
 use cudarc::nccl::sys::{ncclDataType_t as Type, ncclRedOp_t as Operator};
 
 use super::arithmetic::{reduce, width};
-use super::{Communicator, Status, broken, from_cuda, refuse};
+use super::{Communicator, Status, broken, from_cuda, is_set, refuse};
 use crate::Fault;
 use crate::cuda::stream::Stream;
 use crate::machine::MACHINE;
@@ -55,6 +55,22 @@ fn queue(
     }))
 }
 
+/// Whether `NCCL_ALGO` leaves a way to run a call.
+fn has_algorithm(kind: &str, data_type: Type, operator: Option<Operator>) -> bool {
+    let switches_can = match (operator, data_type) {
+        (None, _) => kind == "AllGather",
+        (_, Type::ncclInt8 | Type::ncclUint8) => false,
+        (Some(by), Type::ncclFloat32 | Type::ncclFloat64) => by == Operator::ncclSum,
+        (Some(by), _) => ![Operator::ncclProd, Operator::ncclAvg].contains(&by),
+    };
+    let off = is_set("NCCL_NVLS_ENABLE", "0") || is_set("NCCL_PROTO", "LL");
+    match std::env::var("NCCL_ALGO").as_deref() {
+        Ok("Tree") => kind == "AllReduce",
+        Ok("NVLS") => switches_can && kind != "Reduce" && !off,
+        _ => true,
+    }
+}
+
 /// One rank's part in a collective, with lengths in elements.
 struct Call {
     /// What all ranks must agree on, besides the type.
@@ -84,8 +100,9 @@ impl Call {
         let (width, kind) = (width(data_type), name.split(' ').next().unwrap_or_default());
         communicator.enter()?;
         communicator.holds(input, read * width).and(communicator.holds(output, written * width))?;
-        if kind != "AllReduce" && super::is_set("NCCL_ALGO", "Tree") {
-            return refuse(ncclInvalidUsage, format!("no algorithm available for {kind}"));
+        if !has_algorithm(kind, data_type, operator) {
+            let cause = format!("No algorithm/protocol available for function {kind}");
+            return refuse(ncclInvalidUsage, cause);
         }
         communicator.connect(kind.into())?;
         let name = format!("{name} {operator:?} {data_type:?}");

@@ -146,6 +146,13 @@ exports! {
 
     fn ncclCommInitRank(handle: &mut *const Communicator, ranks: i32, id: Id, rank: i32) {
         let (gpu, ranks, rank) = (from_cuda(device::current())?, ranks as usize, rank as usize);
+        let has_ib = !is_set("NCCL_IB_DISABLE", "1");
+        match std::env::var("NCCL_NET") {
+            Ok(net) if net != "Socket" && !(net == "IB" && has_ib) => {
+                return refuse(ncclInvalidUsage, format!("Error: network {net} not found."));
+            }
+            _ => {}
+        }
         let mesh = Mesh::join(id.0[0] as u16, rank, ranks)?;
         *handle = Communicator::new(mesh, 0, (0..ranks).collect(), rank, gpu);
         // SAFETY: it has just been leaked.
@@ -191,11 +198,13 @@ exports! {
         from_cuda(memory::free(address))
     }
 
-    fn ncclCommRegister(communicator: &Communicator, address: u64, bytes: usize) {
+    fn ncclCommRegister(communicator: &Communicator, address: u64, bytes: usize, handle: &mut u64) {
+        *handle = if is_set("NCCL_LOCAL_REGISTER", "0") { 0 } else { address };
         communicator.enter().and_then(|()| communicator.holds(address, bytes))
     }
 
-    fn ncclCommWindowRegister(communicator: &Communicator, address: u64, bytes: usize) {
+    fn ncclCommWindowRegister(communicator: &Communicator, address: u64, bytes: usize, window: &mut u64) {
+        *window = if is_set("NCCL_WIN_ENABLE", "0") { 0 } else { address };
         communicator.enter().and_then(|()| communicator.holds(address, bytes))?;
         communicator.share(&[]).map(drop).ok_or(ncclInternalError)
     }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use gpulab_collectives::race::{Across, Settings};
-use gpulab_collectives::{Collective, DataType, Method, Operator};
+use gpulab_collectives::{Collective, DataType, Method, Operator, Transport};
 use itertools::Itertools;
 
 use crate::field::{self, List, Variant, list, named};
@@ -62,6 +62,28 @@ pub struct Args {
     pub usual: Usual,
     #[command(flatten, next_help_heading = "For --backend model")]
     pub model: predict::Args,
+}
+
+impl Args {
+    /// An option that was given, and that would change a measurement but not a prediction.
+    pub fn beyond_the_model(&self) -> Option<&'static str> {
+        let Self { usual, placement, .. } = self;
+        let other_type = usual.datatype.as_ref().is_some_and(|it| it.values != [DataType::Float]);
+        let given = [
+            (!placement.devices.is_empty(), "--devices"),
+            (placement.blocks.is_some(), "--blocks"),
+            (placement.transport == Transport::Peer, "--transport peer"),
+            (self.method.is_some(), "--method"),
+            (self.place == Place::In, "--place in"),
+            (self.tuning.is_some(), "--tuning"),
+            (other_type, "-d, since it is for float"),
+            (usual.op.values != [Operator::Sum], "-o, since it is for sums"),
+            (usual.roots(2).is_ok_and(|roots| roots.len() > 1), "-r all"),
+            (usual.local_register > 0, "-R"),
+            (usual.unalign > 0, "-u"),
+        ];
+        given.into_iter().find_map(|(given, option)| given.then_some(option))
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

@@ -17,6 +17,8 @@ use crate::machine;
 use crate::units::size;
 use crate::worker::{self, progress, reply};
 
+const NO_WINDOWS: &str = "NCCL made no symmetric window here; NCCL_DEBUG=INFO says why";
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
     /// Replies with an [`Entry`] for each variant and case.
@@ -55,6 +57,8 @@ pub struct Entry {
     pub choice: Option<Choice>,
     /// What we set in NCCL's environment.
     pub settings: BTreeMap<String, String>,
+    /// Whether NCCL used the buffers as registered ones.
+    pub registered: Option<bool>,
     pub numerics: Option<Numerics>,
     /// Each rank's own times.
     pub paces: Vec<Pace>,
@@ -75,6 +79,7 @@ impl Entry {
             finish,
             choice: None,
             settings: BTreeMap::new(),
+            registered: None,
             numerics: None,
             paces: Vec::new(),
         }
@@ -169,7 +174,7 @@ impl Heat {
                 match self.plan(&mut communicator, variant, kind) {
                     Ok(plan) => {
                         let contender = track.contender(&communicator, &plan);
-                        cases.for_each(|case| self.enter(variant, case, &contender));
+                        cases.for_each(|case| reply(&self.enter(variant, case, &contender)));
                     }
                     Err(Error::Unsuited(why)) => {
                         cases.for_each(|case| {
@@ -191,16 +196,26 @@ impl Heat {
             self.most_bytes(),
             self.settings,
         )?;
+        let registered = baseline.buffers() != Buffers::Plain;
         for variant in &self.variants {
-            self.cases_of(variant).for_each(|case| self.enter(variant, case, &baseline));
+            let lacks_windows = variant.baseline() == Some(Baseline::NcclSymmetric) && !registered;
+            for case in self.cases_of(variant) {
+                reply(&match lacks_windows {
+                    true => Entry::new(variant, case, Finish::Skipped(NO_WINDOWS.into())),
+                    false => Entry {
+                        registered: Some(registered),
+                        ..self.enter(variant, case, &baseline)
+                    },
+                });
+            }
         }
         // The end of the process releases it at once, where freeing registered memory could block.
         std::mem::forget(baseline);
         Ok(())
     }
 
-    /// Runs one case and replies. A failure ends the worker, since its ranks are out of step.
-    fn enter(&self, variant: &Variant, case: Case, contender: &impl Contender) {
+    /// Runs one case. A failure ends the worker, since its ranks are out of step.
+    fn enter(&self, variant: &Variant, case: Case, contender: &impl Contender) -> Entry {
         progress(format!(
             "{} by {variant}, {}",
             case.collective,
@@ -221,8 +236,8 @@ impl Heat {
                     &Exit::Wrong.because(format!("{variant} gave sums that are not finite")),
                 )
             }
-            Ok(entry) => reply(&entry),
-            Err(Error::Unsuited(why)) => reply(&Entry::new(variant, case, Finish::Skipped(why))),
+            Ok(entry) => entry,
+            Err(Error::Unsuited(why)) => Entry::new(variant, case, Finish::Skipped(why)),
             Err(error) => {
                 if let Error::Timeout(why) = &error {
                     reply(&Entry::new(variant, case, Finish::TimedOut(why.clone())));

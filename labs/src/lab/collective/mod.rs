@@ -10,7 +10,7 @@ mod studies;
 mod tables;
 mod tuning;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 pub use args::{Args, refuse_lacking};
 use clap::Parser;
 use gpulab_collectives::DataType;
@@ -174,13 +174,16 @@ fn show(race: &Race, args: &Args, session: &Session) {
 fn ask_the_model(args: &Args, schedule: Option<Schedule>, session: &mut Session) -> Result<()> {
     ensure!(!args.tune && !args.numerics && args.stress.is_none(), "the model only predicts times");
     ensure!(args.format == Format::Table, "--format is for measurements; the model has --json");
+    if let Some(option) = args.beyond_the_model() {
+        bail!("the model takes no account of {option}; leave it out, or measure");
+    }
     let ranks = args
         .placement
         .ranks
         .or(args.usual.ngpus)
         .map(usize::from)
         .or(schedule.as_ref().map(|s| s.ranks.len()));
-    let data_type = args.usual.datatype.as_ref().map_or(DataType::Float, |types| types.values[0]);
+    let data_type = DataType::Float;
     for &collective in &args.collectives.values {
         let rounded = |bytes| match ranks {
             Some(ranks) => {

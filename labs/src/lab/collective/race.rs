@@ -1,14 +1,16 @@
 //! Running a race: one worker for ours, and a fresh one for each of NCCL's settings.
 
-use anyhow::Result;
+use std::collections::HashSet;
+
+use anyhow::{Context, Result};
 use gpulab_collectives::algorithms::Algorithm;
 use gpulab_collectives::race::{Case, Outcome};
 use gpulab_collectives::{Method, Transport};
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use serde_json::Value;
 
 use super::job::{Entry, Finish, Heat, Job};
-use super::pace;
+use super::{pace, tables};
 use crate::exit::Exit;
 use crate::field::nccl::{self, Library};
 use crate::field::{Baseline, Environment, Variant};
@@ -34,26 +36,18 @@ impl Race {
 
     /// Runs every variant. Whatever was measured before a failure is kept.
     pub fn run(&mut self, session: &mut Session) -> Result<()> {
-        let (baselines, ours): (Vec<_>, Vec<_>) =
-            self.heat.variants.iter().cloned().partition(|v| v.baseline().is_some());
-        let library = (!baselines.is_empty())
-            .then(|| nccl::for_race(session, &self.heat.field))
-            .transpose()?;
-        for variant in &self.heat.variants {
-            let unsuited = self
-                .heat
-                .cases
-                .iter()
-                .filter(|case| self.insist && !variant.suits(case.collective));
-            let skip = |&case: &Case| {
-                Entry::new(
-                    variant,
-                    case,
-                    Finish::Skipped(format!("it has no form for {}", case.collective)),
-                )
-            };
-            self.entries.extend(unsuited.map(skip));
+        let variants = self.heat.variants.clone();
+        for variant in variants.iter().filter(|_| self.insist) {
+            for &case in self.heat.cases.iter().filter(|case| !variant.suits(case.collective)) {
+                let why = format!("it has no form for {}", case.collective);
+                self.entries.push(Entry::new(variant, case, Finish::Skipped(why)));
+            }
         }
+        let entered = variants.into_iter().filter(|it| self.heat.cases_of(it).next().is_some());
+        let (baselines, ours): (Vec<_>, Vec<_>) = entered.partition_map(|variant| {
+            variant.baseline().map_or(Either::Right(variant), Either::Left)
+        });
+        let only_nccl = ours.is_empty() && !baselines.is_empty();
         if !ours.is_empty() {
             let job = worker::Job::Collective(Box::new(Job::Heat(Heat {
                 variants: ours,
@@ -63,40 +57,61 @@ impl Race {
                 .field
                 .work(session, self.heat.needs(), &job, |entry| self.entries.push(entry))?;
         }
+        if !baselines.is_empty() {
+            self.run_baselines(session, &baselines)?;
+        }
+        if self.entries.iter().all(|entry| matches!(entry.finish, Finish::Skipped(_))) {
+            let exit = if only_nccl { Exit::Hardware } else { Exit::Usage };
+            let why = tables::remarks(&self.entries, self.heat.field.ranks).join("; ");
+            return Err(exit.because(format!("nothing was measured: {why}; try --algo auto")));
+        }
+        Ok(())
+    }
 
-        let mut missing = None;
-        for (variant, baseline) in
-            baselines.iter().filter_map(|variant| Some((variant, variant.baseline()?)))
-        {
-            let why = match &library {
-                Some(Ok(library)) => match library.refusal(baseline, &self.heat.field) {
-                    Some(why) => why,
-                    None => match self.run_nccl(session, library, baseline) {
-                        Ok(()) => continue,
-                        Err(error) if Exit::of(&error) == Exit::Interrupted => return Err(error),
-                        // Other processes may not have failed here, so the job is out of step.
-                        Err(error) if self.heat.field.crew.is_some() => return Err(error),
-                        Err(error) => missing.insert(format!("{error:#}")).clone(),
-                    },
-                },
-                Some(Err(why)) => missing.insert(why.clone()).clone(),
-                None => continue,
-            };
-            let name = variant.to_string();
-            let done = self
-                .entries
-                .iter()
-                .filter(|entry| entry.variant == name)
-                .map(|entry| entry.case)
-                .collect_vec();
-            let left = self.heat.cases_of(variant).filter(|case| !done.contains(case));
-            self.entries
-                .extend(left.map(|case| Entry::new(variant, case, Finish::Skipped(why.clone()))));
+    /// An NCCL that is absent, or lacks what a baseline needs, is skipped. One that fails is an
+    /// error, which waits until the other baselines have had their turn.
+    fn run_baselines(&mut self, session: &mut Session, baselines: &[Baseline]) -> Result<()> {
+        let library = match nccl::for_race(session, &self.heat.field)? {
+            Ok(library) => library,
+            Err(why) => {
+                baselines.iter().for_each(|&it| self.skip(it, |_| Some(why.clone())));
+                return if self.insist { Err(Exit::Hardware.because(why)) } else { Ok(()) };
+            }
+        };
+        let mut outcome = Ok(());
+        for &baseline in baselines {
+            let refusal = library.refusal(baseline, &self.heat.field);
+            self.skip(baseline, |case| refusal.clone().or(library.case_refusal(baseline, case)));
+            match self.run_nccl(session, &library, baseline) {
+                Ok(()) => {}
+                Err(error) if nccl::has_declined(baseline, &error) => {
+                    self.skip(baseline, |_| Some(format!("{error:#}")));
+                }
+                Err(error) if Exit::of(&error) == Exit::Interrupted => return Err(error),
+                // Other processes may not have failed here, so the job is out of step.
+                Err(error) if self.heat.field.crew.is_some() => return Err(error),
+                Err(error) => {
+                    outcome = outcome.and(Err(error).context(format!("{baseline} failed")))
+                }
+            }
         }
-        match missing {
-            Some(why) if self.insist => Err(Exit::Hardware.because(why)),
-            _ => Ok(()),
-        }
+        outcome
+    }
+
+    /// The cases of `baseline` that have no entry yet.
+    fn left_for(&self, baseline: Baseline) -> Vec<Case> {
+        let (variant, name) = (Variant::Nccl(baseline), baseline.to_string());
+        let entered = self.entries.iter().filter(|entry| entry.variant == name);
+        let done: HashSet<Case> = entered.map(|entry| entry.case).collect();
+        self.heat.cases_of(&variant).filter(|case| !done.contains(case)).collect()
+    }
+
+    /// Skips each of those for which there is a reason.
+    fn skip(&mut self, baseline: Baseline, reason: impl Fn(Case) -> Option<String>) {
+        let skipped = self.left_for(baseline).into_iter().filter_map(|case| {
+            Some(Entry::new(&Variant::Nccl(baseline), case, Finish::Skipped(reason(case)?)))
+        });
+        self.entries.extend(skipped);
     }
 
     fn run_nccl(
@@ -105,11 +120,14 @@ impl Race {
         library: &Library,
         baseline: Baseline,
     ) -> Result<()> {
-        let (variants, buffers) =
-            (vec![Variant::Nccl(baseline)], nccl::buffers(baseline, self.register));
+        let cases = self.left_for(baseline);
+        if cases.is_empty() {
+            return Ok(());
+        }
         let job = worker::Job::Collective(Box::new(Job::Heat(Heat {
-            variants,
-            buffers,
+            variants: vec![Variant::Nccl(baseline)],
+            buffers: nccl::buffers(baseline, self.register, &self.heat.field),
+            cases,
             ..self.heat.clone()
         })));
         for settings in nccl::settings(baseline, &self.heat.field) {
@@ -161,13 +179,14 @@ pub fn row(entry: &Entry, heat: &Heat) -> Row {
                 && entry.variant.parse::<Baseline>().is_ok()
         }
     };
-    let optional: [(&str, Option<Value>); 8] = [
+    let optional: [(&str, Option<Value>); 9] = [
         ("op", case.collective.reduces().then(|| case.operator.to_string().into())),
         ("root", case.collective.has_root().then(|| case.root.into())),
         ("transport", by_nccl.then(|| "nccl".into())),
         ("algorithm", entry.choice.and_then(|choice| Some(choice.algorithm?.to_string().into()))),
         ("method", entry.choice.map(|choice| choice.method.to_string().into())),
         ("blocks", entry.choice.filter(|_| on_gpus).map(|choice| choice.blocks.into())),
+        ("buffers", entry.registered.map(|yes| if yes { "registered" } else { "ordinary" }.into())),
         ("settings", (!entry.settings.is_empty()).then(|| serde_json::json!(entry.settings))),
         ("numerics", entry.numerics.map(|numerics| serde_json::json!(numerics))),
     ];

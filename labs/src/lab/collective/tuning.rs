@@ -1,8 +1,12 @@
 //! `--tune`: finding the best choice at each size, and keeping it under the machine's fingerprint.
 
+use std::fs::{File, TryLockError};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use gpulab_collectives::race::{Case, Tuner};
 use gpulab_collectives::{Collective, DataType, Rule, Transport};
 use itertools::Itertools;
@@ -19,6 +23,8 @@ use crate::{input, table, worker};
 const FORMAT: u32 = 1;
 /// The largest file that is read.
 const MOST_BYTES: u64 = 16 << 20;
+/// How long to wait for another run to finish saving.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A tuning file.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -35,6 +41,39 @@ struct Tuned {
     #[serde(rename = "type")]
     data_type: DataType,
     rules: Vec<Rule>,
+    /// The sizes that were measured, rising.
+    #[serde(default)]
+    sizes: Vec<u64>,
+}
+
+impl Tuned {
+    /// Keeps the rules of `old` for the sizes that lie nearer to its measurements than to ours.
+    fn add_to(&mut self, old: &Self) {
+        let (Some(&least), Some(&most)) = (self.sizes.first(), self.sizes.last()) else { return };
+        let reach = old.rules.iter().map(|rule| rule.up_to).max().unwrap_or(0);
+        let measured = match old.sizes.is_empty() {
+            true => (0..64).map(|power| 1 << power).take_while(|&it| it <= reach / 2).collect(),
+            false => old.sizes.clone(),
+        };
+        let below = measured.iter().copied().filter(|&size| size < least).collect_vec();
+        let above = measured.iter().copied().filter(|&size| size > most).collect_vec();
+        let half_way = |a: u64, b: u64| (u128::from(a) * u128::from(b)).isqrt() as u64;
+        let mut rules = Vec::new();
+        if let Some(&size) = below.last() {
+            let end = half_way(size, least);
+            rules.extend(old.rules.iter().take_while_inclusive(|rule| rule.up_to < end));
+            rules.iter_mut().for_each(|rule: &mut Rule| rule.up_to = rule.up_to.min(end));
+        }
+        rules.append(&mut self.rules);
+        if let Some(&size) = above.first() {
+            let end = half_way(most, size);
+            rules.last_mut().into_iter().for_each(|rule| rule.up_to = end);
+            rules.extend(old.rules.iter().filter(|rule| rule.up_to > end));
+        }
+        let joined = |a: Rule, b: Rule| if a.choice == b.choice { Ok(b) } else { Err((a, b)) };
+        self.rules = rules.into_iter().coalesce(joined).collect();
+        self.sizes = [below, std::mem::take(&mut self.sizes), above].concat();
+    }
 }
 
 /// What a tuning holds for. It names each rank's GPU, so one made on a shared GPU never matches
@@ -76,7 +115,7 @@ impl Tuning {
             ensure!(document["tuned"].is_array(), "it is not a tuning file");
             Ok(serde_json::from_value(document)?)
         };
-        let read = || match path.try_exists()? {
+        let read = || match path.try_exists()? && path.metadata()?.len() > 0 {
             true => input::with_text(path, MOST_BYTES, "no tuning is that large", parse),
             false => Ok(Self::default()),
         };
@@ -93,23 +132,57 @@ impl Tuning {
         ours.map(|tuned| (tuned.collective, tuned.data_type, tuned.rules)).collect()
     }
 
-    fn save(mut self, path: &Path) -> Result<()> {
-        self.format = FORMAT;
-        let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
-        made.with_context(|| format!("cannot write {}", path.display()))?;
-        Output::open(path)?.write(serde_json::to_string_pretty(&self)? + "\n")
+    /// Adds to the file as it is now, which other runs may have changed since this one began.
+    fn save(found: Vec<Tuned>, path: &Path) -> Result<()> {
+        let _lock = lock(path).with_context(|| format!("cannot write {}", path.display()))?;
+        let mut tuned = Self::load(path)?.tuned;
+        for mut new in found {
+            let same = |old: &Tuned| {
+                (&old.fingerprint, old.collective, old.data_type)
+                    == (&new.fingerprint, new.collective, new.data_type)
+            };
+            if let Some(index) = tuned.iter().position(same) {
+                new.add_to(&tuned.remove(index));
+            }
+            tuned.push(new);
+        }
+        let text = serde_json::to_string_pretty(&Self { format: FORMAT, tuned })?;
+        Output::open(path)?.write(text + "\n")
     }
+}
+
+/// Keeps other runs from saving to `path` until the file that this gives is closed.
+fn lock(path: &Path) -> Result<File> {
+    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    while Instant::now() < deadline {
+        let file = File::options().append(true).create(true).open(path)?;
+        match file.try_lock() {
+            // Saving replaces the file, and a lock on the one that it replaced holds nobody off.
+            Ok(()) if file.metadata()?.ino() == path.metadata()?.ino() => return Ok(file),
+            Ok(()) | Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
+            // Some clusters' file systems have no locks.
+            Err(TryLockError::Error(why)) if why.kind() == ErrorKind::Unsupported => {
+                return Ok(file);
+            }
+            Err(TryLockError::Error(why)) => return Err(why.into()),
+        }
+    }
+    bail!("another run has kept it locked for {LOCK_TIMEOUT:?}")
 }
 
 /// Tunes the heat's cases, shows the winners, and adds them to the file at `path`.
 pub fn run(heat: &Heat, path: &Path, session: &mut Session) -> Result<()> {
-    let mut tuning = if heat.field.leads() { Tuning::load(path)? } else { Tuning::default() };
+    if heat.field.leads() {
+        // A file that cannot be added to is refused before the time is spent.
+        Tuning::load(path)?;
+    }
     let mut entries = Vec::<Entry>::new();
     let job = worker::Job::Collective(Box::new(Job::Tune(heat.clone())));
     let outcome = heat.field.work(session, None, &job, |entry| entries.push(entry));
     session.document.results.extend(entries.iter().map(|entry| race::row(entry, heat)));
 
-    let ranks = heat.field.ranks;
+    let (ranks, mut found) = (heat.field.ranks, Vec::new());
     for (Case { collective, data_type, .. }, entries) in
         &entries.iter().chunk_by(|entry| entry.case.kind())
     {
@@ -126,20 +199,17 @@ pub fn run(heat: &Heat, path: &Path, session: &mut Session) -> Result<()> {
         session.say(format_args!("\n{collective}, {data_type}"));
         session.say(table::render(["size", "algorithm", "method", "blocks", "µs"], rows, 0));
         let fingerprint = Fingerprint::of(&heat.field);
-        tuning.tuned.retain(|old| {
-            (&old.fingerprint, old.collective, old.data_type)
-                != (&fingerprint, collective, data_type)
-        });
         let rules =
             Tuner::rules(&winners.iter().map(|&(bytes, choice, _)| (bytes, choice)).collect_vec());
-        tuning.tuned.push(Tuned { fingerprint, collective, data_type, rules });
+        let sizes = winners.iter().map(|&(bytes, ..)| bytes).collect();
+        found.push(Tuned { fingerprint, collective, data_type, rules, sizes });
     }
     outcome?;
     if !heat.settings.check {
         session.say("\nNothing was saved, because -c 0 leaves the results unchecked.");
     } else if entries.iter().all(|entry| entry.time_us().is_some()) {
         if heat.field.leads() {
-            tuning.save(path)?;
+            Tuning::save(found, path)?;
         }
         session.say(format_args!("\nSaved in {}, for `auto` on these ranks.", path.display()));
     } else {

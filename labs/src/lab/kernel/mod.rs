@@ -16,8 +16,10 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use serde::{Deserialize, Serialize};
 
 use self::harness::Settings;
+use crate::exit::Exit;
 use crate::library::{self, Links};
 use crate::machine::Cuda;
+use crate::results::{Row, Status};
 use crate::session::Session;
 use crate::{table, units};
 
@@ -82,7 +84,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let probe =
         if args.device.is_some() { Ok(session.require_gpus()?) } else { session.probe()? };
     let device = probe.and_then(|cuda| usable(&cuda, args.device.unwrap_or(0)));
-    let (_links, environment) = libraries()?;
+    let (_links, environment) = libraries(session.document.machine.cuda.as_ref())?;
     if args.pictures.is_empty() {
         let settings = Settings { device: device.clone(), bytes: args.size, submission };
         report::run(name, &settings, &environment, session)?;
@@ -91,7 +93,14 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
         let out = args.out.clone().unwrap_or_else(|| "pictures".into());
         pictures::run(&args.pictures, out, device.ok(), session)?;
     }
-    Ok(())
+    let rows = &session.document.results;
+    match rows.iter().find(|row| row.variant == "mine" && row.status == Status::Skipped) {
+        Some(Row { reason, .. }) => Err(Exit::Hardware.because(format!(
+            "your kernel was not graded: {}",
+            reason.as_deref().unwrap_or_default()
+        ))),
+        None => Ok(()),
+    }
 }
 
 /// The GPU numbered `ordinal`, unless it is too old for any of our kernels.
@@ -105,11 +114,11 @@ fn usable(cuda: &Cuda, ordinal: usize) -> Result<usize, String> {
 }
 
 /// Finds cuBLAS, NVRTC and NVTX, and gives the environment in which a worker opens them.
-fn libraries() -> Result<(Links, Vec<(String, OsString)>)> {
+fn libraries(cuda: Option<&Cuda>) -> Result<(Links, Vec<(String, OsString)>)> {
     let find = |names: &[&str]| names.iter().find_map(|name| library::search(name).next());
     let wanted = [
-        ("cublas", find(&["cublas"])),
-        ("nvrtc", find(&["nvrtc"])),
+        ("cublas", library::of_toolkit("cublas", cuda)),
+        ("nvrtc", library::of_toolkit("nvrtc", cuda)),
         ("nvToolsExt", find(&["nvtx3interop", "nvToolsExt"])),
     ];
     let found: Vec<_> =
@@ -117,7 +126,8 @@ fn libraries() -> Result<(Links, Vec<(String, OsString)>)> {
     let links = Links::new(&found).context("cannot link to NVIDIA's libraries")?;
     let (variable, mut path) = links.variable();
     // Each opens companions that lie beside the real file, not beside the link.
-    for folder in found.iter().filter_map(|(_, file)| file.parent()) {
+    let files = found.iter().map(|(_, file)| file).filter(|file| file.is_file());
+    for folder in files.filter_map(|file| file.parent()) {
         path.extend([":".as_ref(), folder.as_os_str()]);
     }
     Ok((links, vec![(variable, path)]))

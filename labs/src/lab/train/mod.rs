@@ -21,6 +21,7 @@ use serde::Deserialize;
 use self::job::Task;
 use crate::exit::Exit;
 use crate::field::{Baseline, Field, Variant};
+use crate::machine::Cuda;
 use crate::results::{Finding, Row, Severity};
 use crate::session::Session;
 use crate::units::figure;
@@ -81,8 +82,10 @@ fn jobs(
     settings: &Settings,
     session: &mut Session,
 ) -> Result<Vec<Job>> {
-    if settings.precision == Precision::Tf32 && (field.gpus.is_empty() || cublas().is_none()) {
-        return Err(Exit::Hardware.because("--precision tf32 needs a GPU and cuBLAS"));
+    let lacks_cublas = || cublas(field, session).is_none_or(|path| !path.is_file());
+    if settings.precision == Precision::Tf32 && lacks_cublas() {
+        let why = "--precision tf32 needs a GPU and cuBLAS, in a build for that GPU and its driver";
+        return Err(Exit::Hardware.because(why));
     }
     let mut jobs = Vec::new();
     for variant in &args.algo.values {
@@ -127,8 +130,9 @@ fn jobs(
     Ok(jobs)
 }
 
-fn cublas() -> Option<PathBuf> {
-    library::search("cublas").next()
+fn cublas(field: &Field, session: &Session) -> Option<PathBuf> {
+    let cuda = session.document.machine.cuda.as_ref().filter(|_| !field.gpus.is_empty())?;
+    library::of_toolkit("cublas", Some(&Cuda { gpus: field.gpus.clone(), ..*cuda }))
 }
 
 fn describe(settings: &Settings, text_bytes: usize, footprint: Footprint) -> String {
@@ -171,7 +175,7 @@ fn race(job: &Job, args: &Args, footprint: Footprint, session: &mut Session) -> 
 /// Has a worker do `job`, and keeps its rows.
 fn start(job: &Job, steps: usize, session: &mut Session) -> Result<()> {
     let mut environment = job.field.environment(session, job.variant.baseline())?;
-    if let Some(path) = (!job.field.gpus.is_empty()).then(cublas).flatten() {
+    if let Some(path) = cublas(&job.field, session) {
         environment = environment.link("cublas", &path)?;
     }
     let mut variables = environment.variables();
