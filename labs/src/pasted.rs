@@ -2,6 +2,7 @@
 //! caught in a batch job's output.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use gpulab_topology::paste;
 use serde::de::DeserializeOwned;
 
 use crate::pattern::pattern;
@@ -19,7 +20,10 @@ impl Kind {
     pub fn read<T: DeserializeOwned>(&self, text: &str) -> Result<T> {
         let Self { name, expected } = *self;
         ensure!(!text.trim().is_empty(), "it is empty; {expected}");
-        let start = pattern!(r#"(?m)^[ \t]*\{\s*""#).find(text).context(expected)?.start();
+        let opening = pattern!(r#"(?m)^[ \t]*\{\s*""#);
+        // Prefixes are taken off only where there must be some, since lists look like them.
+        let text = if opening.is_match(text) { text } else { &paste::bare(text) };
+        let start = opening.find(text).context(expected)?.start();
         let line_at = |offset| 1 + text[..offset].matches('\n').count();
 
         let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter();

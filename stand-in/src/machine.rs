@@ -56,6 +56,11 @@ pub enum Fault {
     Mig { gpu: usize },
     /// NVML gives these bits as the reasons for lowered clocks, such as 0x40 for heat.
     Throttled { gpu: usize, reasons: u64 },
+    /// The GPU's counter with this NVML field number starts at `count`, and gains `step` each
+    /// time that it is read.
+    Errors { gpu: usize, field: u32, count: u32, step: u32 },
+    /// The GPU raises this Xid event, once for each process that listens.
+    Xid { gpu: usize, xid: u64 },
     /// The GPU's copies to and from the host, and its NCCL calls, run at a third of the rate, for
     /// no visible reason.
     SlowGpu { gpu: usize },

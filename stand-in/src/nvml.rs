@@ -1,10 +1,9 @@
 //! NVML. A device's handle is its number plus one.
 
 use std::ffi::c_char;
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use nvml_wrapper_sys::bindings::field_id::{
-    NVML_FI_DEV_NVLINK_GET_SPEED, NVML_FI_DEV_NVLINK_GET_STATE,
-};
+use nvml_wrapper_sys::bindings::field_id::*;
 use nvml_wrapper_sys::bindings::{
     self as sys, nvmlFieldValue_t, nvmlGpuFabricInfo_t, nvmlPciInfo_t,
     nvmlReturn_enum_NVML_ERROR_DRIVER_NOT_LOADED as NOT_LOADED,
@@ -34,15 +33,41 @@ impl Device {
     }
 
     fn field(self, id: u32, link: u32) -> Result<u32, u32> {
+        let geforce = matches!(MACHINE.wiring, Wiring::NoPeerAccess | Wiring::Pascal);
         match id {
+            NVML_FI_DEV_PCIE_REPLAY_COUNTER => Ok(self.counter(id)),
+            NVML_FI_DEV_ECC_SBE_VOL_TOTAL
+            | NVML_FI_DEV_ECC_DBE_VOL_TOTAL
+            | NVML_FI_DEV_REMAPPED_COR..=NVML_FI_DEV_REMAPPED_FAILURE
+                if !geforce =>
+            {
+                Ok(self.counter(id))
+            }
             // Before Hopper, a link's state comes only from a call of its own.
             _ if MACHINE.model().compute_capability < (9, 0) => Err(NOT_SUPPORTED),
             NVML_FI_DEV_NVLINK_GET_STATE => Ok(self.link(link)?.is_some().into()),
             NVML_FI_DEV_NVLINK_GET_SPEED => self.link(link)?.map(|_| 26_562).ok_or(NOT_SUPPORTED),
+            NVML_FI_DEV_NVLINK_ERROR_DL_REPLAY..=NVML_FI_DEV_NVLINK_ERROR_DL_CRC => {
+                self.link(link).map(|_| if link == 0 { self.counter(id) } else { 0 })
+            }
             _ => Err(NOT_SUPPORTED),
         }
     }
+
+    fn counter(self, id: u32) -> u32 {
+        static READINGS: AtomicU32 = AtomicU32::new(0);
+        let errors = MACHINE.faults.iter().find_map(|fault| match *fault {
+            Fault::Errors { gpu, field, count, step } if (gpu, field) == (self.gpu(), id) => {
+                Some(count + step * READINGS.fetch_add(1, Ordering::Relaxed))
+            }
+            _ => None,
+        });
+        errors.unwrap_or(0)
+    }
 }
+
+/// The GPU that is listened to, until its event has been taken.
+pub struct EventSet(Option<Device>);
 
 fn set<T>(place: &mut T, value: T) -> Result<(), u32> {
     *place = value;
@@ -204,6 +229,30 @@ exports! {
             _ => None,
         });
         set(bits, reasons.unwrap_or(0))
+    }
+
+    fn nvmlEventSetCreate(events: &mut *mut EventSet) {
+        set(events, Box::into_raw(Box::new(EventSet(None))))
+    }
+
+    fn nvmlDeviceRegisterEvents(device: Device, _kinds: u64, events: &mut EventSet) {
+        set(&mut events.0, Some(device))
+    }
+
+    fn nvmlEventSetWait_v2(events: &mut EventSet, event: &mut sys::nvmlEventData_t, _ms: u32) {
+        let device = events.0.take();
+        let xid = MACHINE.faults.iter().find_map(|fault| match *fault {
+            Fault::Xid { gpu, xid } if device == Some(Device(gpu + 1)) => Some(xid),
+            _ => None,
+        });
+        event.eventType = sys::nvmlEventTypeXidCriticalError.into();
+        set(&mut event.eventData, xid.ok_or(sys::nvmlReturn_enum_NVML_ERROR_TIMEOUT)?)
+    }
+
+    fn nvmlEventSetFree(events: *mut EventSet) {
+        // SAFETY: it came from `nvmlEventSetCreate`, and is freed once.
+        drop(unsafe { Box::from_raw(events) });
+        Ok(())
     }
 
     fn nvmlDeviceGetClockInfo(_device: Device, _clock: u32, megahertz: &mut u32) {

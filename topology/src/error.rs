@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use crate::described::FIELDS;
 use crate::import::MAX_FILE_BYTES;
 use crate::{GPU_MODELS, MAX_GPUS, PRESETS};
 
@@ -18,10 +19,12 @@ pub enum Error {
     #[error("{0}")]
     Invalid(String),
     #[error(
-        "expected the output of `nvidia-smi topo -m` or `nvidia-smi nvlink -s`, \
-         NCCL's topology XML, or gpulab's JSON"
+        "expected the output of `nvidia-smi topo -m`, `nvidia-smi topo -p2p r`, \
+         `nvidia-smi nvlink -s` or `lspci -vv`, NCCL's topology XML, or gpulab's JSON"
     )]
     Unrecognised,
+    #[error("it describes {0} different machines; keep only one")]
+    SeveralHosts(usize),
     #[error("it has more than {MAX_GPUS} GPUs, which is the limit")]
     TooManyGpus,
     #[error("it is larger than {} MiB, which is the limit", MAX_FILE_BYTES >> 20)]
@@ -30,7 +33,10 @@ pub enum Error {
     Io(#[from] std::io::Error),
     #[error("the presets are {}", PRESETS.iter().map(|preset| preset.name).join(", "))]
     NoSuchPreset,
-    #[error("the GPU models are {}", GPU_MODELS.iter().map(|model| model.key).join(", "))]
+    #[error(
+        "the GPU models are {}; describe another by fields such as {FIELDS}",
+        GPU_MODELS.iter().map(|model| model.key).join(", ")
+    )]
     NoSuchModel,
     #[error("these GPUs cannot be {model}: {cause}")]
     WrongModel { model: &'static str, cause: String },

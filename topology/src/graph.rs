@@ -37,13 +37,16 @@ pub struct Topology {
     pub(crate) peer_access: Vec<Vec<Option<bool>>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) peer_atomics: Vec<Vec<Option<bool>>>,
+    /// Why nvidia-smi says that some pair has no peer access.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer_refusal: Option<String>,
     /// What was odd in the source, and how it was read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
 /// Where a topology came from.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Origin {
@@ -55,6 +58,10 @@ pub enum Origin {
     NcclXml,
     /// `nvidia-smi nvlink -s`.
     NvlinkStatus,
+    /// `nvidia-smi topo -p2p`.
+    PeerMatrix,
+    /// `lspci -vv`.
+    Lspci,
     /// `nvidia-smi topo -m`, or any other bare matrix.
     #[default]
     #[serde(other)]
@@ -123,7 +130,10 @@ impl Gpu {
 
     /// Its data sheet.
     pub fn model(&self) -> Option<&'static GpuModel> {
-        GPU_MODELS.iter().find(|model| Some(model.key) == self.model.as_deref())
+        match self.model.as_deref()? {
+            fields if fields.contains('=') => GpuModel::named(fields).ok(),
+            key => GPU_MODELS.iter().find(|model| model.key == key),
+        }
     }
 }
 
@@ -188,6 +198,13 @@ pub struct Cpu {
 }
 
 impl Topology {
+    /// GPUs of which the source does not say how they are joined.
+    pub(crate) fn unwired(origin: Origin, mut gpus: Vec<Gpu>) -> Self {
+        gpus.iter_mut().for_each(Gpu::recognise);
+        let (paths, hubs) = (unknown_paths(gpus.len()), vec![Hub::numa(None, None)]);
+        Self { origin, gpus, paths, hubs, ..Self::default() }
+    }
+
     /// The index of the GPU with this UUID or, failing that, this PCI address. A MIG instance has
     /// a UUID of its own but its parent's address.
     pub fn find(&self, uuid: &str, pci: &str) -> Option<usize> {
@@ -271,6 +288,10 @@ impl Hub {
     pub(crate) fn below(parent: usize, kind: HubKind) -> Self {
         Self { kind, parent: Some(parent), ..Self::default() }
     }
+}
+
+pub(crate) fn unknown_paths(gpus: usize) -> Vec<Vec<Path>> {
+    square(gpus, |a, b| if a == b { Path::Same } else { Path::Unknown })
 }
 
 /// A table with a cell for each ordered pair.

@@ -14,12 +14,15 @@
 //! ```
 
 mod bisection;
+mod data_sheets;
+mod described;
 mod error;
 mod graph;
 mod import;
 mod infer;
 mod model;
 mod nvlink;
+pub mod paste;
 mod path;
 mod pcie;
 mod presets;
@@ -27,15 +30,16 @@ mod probe;
 mod route;
 
 pub use bisection::Bisection;
+pub use data_sheets::GPU_MODELS;
 pub use error::{Error, Result};
 pub use graph::{Cpu, Fabric, Gpu, Hub, HubKind, Nic, Origin, Topology};
-pub use import::{read, read_file};
-pub use model::{GPU_MODELS, GpuModel};
+pub use import::{Host, read, read_file, read_hosts, text_of};
+pub use model::GpuModel;
 pub use nvlink::{Bundle, FarEnd, NvLinkPath, NvLinks};
 pub use path::Path;
 pub use pcie::{PciAddress, Pcie, PcieMode};
 pub use presets::{PRESETS, Preset, preset, typical};
-pub use probe::{CudaGpu, Monitor, Reading, Throttle, probe, system_path};
+pub use probe::{Counter, CudaGpu, Health, Monitor, Reading, Throttle, Watch, probe, system_path};
 pub use route::{Link, LinkKind, Node, Route};
 
 /// The most GPUs that a topology may have.

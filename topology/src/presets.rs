@@ -1,7 +1,7 @@
 //! Well-known machines, for people who have none.
 
 use crate::{
-    Cpu, Error, FarEnd, Gpu, GpuModel, Hub, HubKind, MAX_GPUS, Nic, NvLinks, Origin, Pcie,
+    Cpu, Error, FarEnd, Gpu, GpuModel, Hub, HubKind, MAX_GPUS, Nic, NvLinks, Origin, Path, Pcie,
     PcieMode, Result, Topology,
 };
 
@@ -102,6 +102,7 @@ pub static PRESETS: &[Preset] = &[
     DGX1,
     HGX_A100,
     HGX_H100,
+    Preset { name: "hgx-h200", about: "8 x H200 on NVSwitches", model: "h200", ..HGX_H100 },
     Preset {
         name: "hgx-b200",
         about: "8 x B200 on NVSwitches",
@@ -169,13 +170,29 @@ pub fn typical(model: &'static GpuModel, gpus: usize) -> Result<Topology> {
     }
     let like = match model.compute_capability.0 {
         _ if !model.module => DUAL_SOCKET,
-        _ if model.c2c_gbps.is_some() && gpus <= 4 => Preset { sockets: gpus, ..GH200 },
+        9 if model.c2c_gbps.is_some() && gpus <= 4 => Preset { sockets: gpus, ..GH200 },
         ..8 if gpus <= 8 => DGX1,
         ..9 => HGX_A100,
         _ => HGX_H100,
     };
     let sockets = if model.c2c_gbps.is_some() { gpus } else { gpus.div_ceil(4).min(2) };
     Ok(Preset { gpus, sockets, ..like }.build(model))
+}
+
+impl Topology {
+    /// Fits a full set of NVLink bridges to these cards, in place of any that they had.
+    pub fn bridge(&mut self, cards: &[usize]) {
+        for &card in cards {
+            let Some(model) = self.gpus[card].model() else { continue };
+            let mut links = NvLinks::default();
+            for &peer in cards.iter().filter(|&&peer| peer != card) {
+                let count = (model.nvlinks / (cards.len() as u32 - 1)).max(1);
+                links.add(count, Some(model.nvlink_gbps), FarEnd::Gpu(peer));
+                self.paths[card][peer] = Path::NvLink(count);
+            }
+            self.gpus[card].nvlink = Some(links);
+        }
+    }
 }
 
 impl Preset {

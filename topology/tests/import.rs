@@ -1,11 +1,13 @@
 //! Files as people really paste them, and files that must be refused.
 
-use gpulab_topology::{Error, GpuModel, NvLinkPath, PRESETS, Topology, preset, read};
+use gpulab_topology::{Error, GpuModel, NvLinkPath, PRESETS, Topology, preset, read, read_hosts};
 use itertools::Itertools;
 
 const MATRIX: &str = include_str!("files/matrix.txt");
 const XML: &str = include_str!("files/dump.xml");
 const STATUS: &str = include_str!("files/nvlink.txt");
+const PEERS: &str = include_str!("files/peers.txt");
+const LSPCI: &str = include_str!("files/lspci.txt");
 
 #[track_caller]
 fn good(text: &str) -> Topology {
@@ -68,11 +70,93 @@ fn link_status_gives_states_and_data_rates() {
 }
 
 #[test]
+fn a_listing_that_is_cut_short_keeps_its_whole_gpus_and_any_fault() {
+    let cut = |lines: usize| good(&STATUS.lines().take(lines).join("\n"));
+    assert_eq!(cut(8).gpus.len(), 1);
+    assert!(cut(8).warnings[0].contains("GPU 1 lists 2 of 4 links"));
+    let faulty = good(&format!("{STATUS}GPU 2: NVIDIA RTX A6000\n...\nLink 3: <inactive>"));
+    assert_eq!(faulty.gpus[2].nvlink.as_ref().unwrap().inactive, [3]);
+}
+
+#[test]
+fn hosts_are_kept_apart() {
+    let dead = "GPU 0: NVIDIA RTX A6000 (UUID: GPU-2)\nNVML: all links are inActive\n";
+    let tagged =
+        |host: &str, text: &str| text.lines().map(|l| format!("{host}: {l}")).collect_vec();
+    let mixed = tagged("a", STATUS).into_iter().interleave(tagged("b", dead)).join("\n");
+    for (text, second) in [(format!("{STATUS}{dead}"), None), (mixed, Some("b"))] {
+        let hosts = read_hosts(&text, None).unwrap();
+        assert_eq!((&hosts[0].topology, &hosts[1].topology), (&good(STATUS), &good(dead)));
+        assert_eq!(hosts[1].name.as_deref(), second);
+        assert!(matches!(read(&text, None), Err(Error::SeveralHosts(2))));
+    }
+    let names = STATUS.lines().filter(|line| line.starts_with("GPU")).join("\n");
+    assert_eq!(good(&format!("{names}\n{STATUS}{STATUS}")), good(STATUS));
+}
+
+#[test]
+fn a_peer_matrix_gives_access_and_the_reason() {
+    let node = good(PEERS);
+    assert_eq!([node.peer_access(0, 1), node.peer_access(0, 2)], [Some(true), Some(false)]);
+    assert!(node.peer_refusal.unwrap().contains("chipset"));
+    assert_eq!(good(&PEERS.replace("-p2p r", "-p2p n")).peer_access(0, 2), None);
+    let joined = good(&format!("{}{PEERS}", uniform(3, "PHB")));
+    assert_eq!((joined.peer_access(0, 2), &*joined.paths[0][2].to_string()), (Some(false), "PHB"));
+}
+
+#[test]
+fn lspci_gives_the_tree_the_links_and_acs() {
+    let node = good(LSPCI);
+    assert_eq!(words(&node), "X PIX / PIX X");
+    assert!(node.gpus.iter().all(|gpu| gpu.model().unwrap().key == "l40s"));
+    let links = node.gpus.iter().map(|gpu| (gpu.pcie.busy().to_string(), gpu.pcie.acs));
+    assert_eq!(
+        links.collect_vec(),
+        [("Gen4 x16".into(), Some(false)), ("Gen4 x4".into(), Some(true))]
+    );
+    assert_eq!(good(&format!("{}{LSPCI}", uniform(2, "PIX"))).ceiling(0, 1), node.ceiling(0, 1));
+}
+
+#[test]
+fn a_gpu_may_be_described() {
+    let model = GpuModel::named("name=Z9,pcie=6x16,nvlinks=12x60,module=yes").unwrap();
+    let node = read(&uniform(4, "NV12"), Some(model)).unwrap();
+    let saved = good(&serde_json::to_string(&node).unwrap());
+    assert_eq!((saved.ceiling(0, 1), saved.gpus[0].model()), (Some(720.0), Some(model)));
+    assert_eq!(GpuModel::named("like=h100,nvlinks=12x25").unwrap().memory_gbps, 3350.0);
+    for (fields, cause) in [("name=Z9", "needs pcie="), ("pcie=9x16", "\"pcie=9x16\" is no field")]
+    {
+        assert!(GpuModel::named(fields).unwrap_err().to_string().contains(cause), "{fields}");
+    }
+}
+
+#[test]
+fn product_names_find_their_data_sheets() {
+    for (name, key) in [
+        ("NVIDIA L20", "l20"),
+        ("NVIDIA GB300", "gb300"),
+        ("NVIDIA GB10", "gb10"),
+        ("Tesla V100S-PCIE-32GB", "v100s"),
+        ("NVIDIA RTX A4000", "rtxa4000"),
+        ("NVIDIA RTX A4500", "rtxa4500"),
+        ("NVIDIA GeForce RTX 3060", "rtx3060"),
+        ("NVIDIA GeForce RTX 3080 Ti", "rtx3080"),
+        ("NVIDIA GeForce RTX 4060 Ti", "rtx4060ti"),
+        ("NVIDIA GeForce RTX 2080 Ti", "rtx2080ti"),
+        ("Quadro RTX 8000", "quadrortx8000"),
+        ("NVIDIA TITAN RTX", "titanrtx"),
+        ("NVIDIA A16", "a16"),
+    ] {
+        assert_eq!(GpuModel::named(name).unwrap().key, key);
+    }
+}
+
+#[test]
 fn pasting_changes_nothing() {
     let json = serde_json::to_string_pretty(&good(XML)).unwrap();
     let each_line =
         |text: &str, lead: &str| text.lines().map(|line| format!("{lead}{line}\n")).join("");
-    for text in [MATRIX, XML, STATUS, &json] {
+    for text in [MATRIX, XML, STATUS, PEERS, LSPCI, &json] {
         for pasted in [
             text.replace('\n', "\r\n"),
             text.replace('\n', "\r"),
@@ -82,6 +166,18 @@ fn pasting_changes_nothing() {
             each_line(text, "    "),
             each_line(text, "> "),
             each_line(text, "\x1b[32m"),
+            each_line(text, "Mon Jan  5 10:00:00 2026[1,0]<stdout>:"),
+            each_line(text, "[Mon Jan  5 10:00:00 2026][prterun-a-7@1,0]<stdout>: "),
+            each_line(text, "Jan 05 10:00:00 gpu-7 check.sh[41]: "),
+            each_line(text, "2026-01-05T10:00:00+0000 alpha bash[41]: "),
+            each_line(text, "\x1b[36m(Worker pid=41, ip=192.0.2.1)\x1b[0m "),
+            each_line(text, "[pod/test-1/main] 2026-01-05T10:00:00.123456789Z "),
+            each_line(text, "2026-01-05T10:00:00.1Z stdout F "),
+            each_line(text, "alpha: "),
+            each_line(text, " 3: "),
+            each_line(text, "test-1  | "),
+            text.replace('<', "&lt;").replace('>', "&gt;"),
+            text.replace("14.062 GB", "14,062 GB").replace("2.5GT", "2,5GT"),
             format!("Is GPU0 or GPU1 slow? I see a SYS path.\n```\n$ cat it\n{text}\n```\nThanks"),
         ] {
             assert_eq!(good(&pasted), good(text), "{pasted}");
@@ -129,7 +225,8 @@ fn damage_is_named_with_its_line() {
         (XML.replacen("count=\"12\"", "count=\"8\"", 1), 9, "12 NVLinks to GPU0, which has 8"),
         (XML.replace("0000:40", "0000:13"), 15, "listed twice"),
         (format!("<system version=\"1\">{}", "<pci>".repeat(100_000)), 1, "nest"),
-        (lines(STATUS, 8), 8, "cut short"),
+        ("GPU 0: A100-SXM4\nLink 0: 25 GB/s\n...".into(), 2, "cut short"),
+        (lines(PEERS, 2), 2, "cut short"),
         (STATUS.replacen("14.062 GB/s", "14.0", 1), 2, "expected a rate"),
         ("\n{\"gpus\": [{}],\n\"paths\": [[\"Y\"]]}".into(), 3, "\"Y\" is none of"),
     ] {
@@ -144,7 +241,7 @@ fn damage_is_named_with_its_line() {
 fn no_cut_or_slip_makes_a_reader_panic() {
     let mut random = fastrand::Rng::with_seed(1);
     let json = serde_json::to_string(&good(XML)).unwrap();
-    for text in [MATRIX, XML, STATUS, &json] {
+    for text in [MATRIX, XML, STATUS, PEERS, LSPCI, &json] {
         for _ in 0..300 {
             let mut bytes = text.as_bytes().to_vec();
             let at = random.usize(..bytes.len());

@@ -72,7 +72,7 @@ fn product_names_find_their_models() {
         ("NVIDIA L40S", Some("l40s")),
         ("NVIDIA RTX 6000 Ada Generation", Some("rtx6000ada")),
         ("NVIDIA GeForce GTX 1080 Ti", Some("gtx1080ti")),
-        ("NVIDIA RTX A4000", None),
+        ("NVIDIA RTX A400", None),
     ] {
         assert_eq!(GpuModel::named(name).ok().map(|model| model.key), key, "{name}");
     }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use regex::Regex;
 
 use super::rows::{Row, rows};
-use super::{nvlink_status, pattern};
+use super::{nvlink_status, pattern, peer_matrix};
 use crate::graph::square;
 use crate::{Error, Gpu, GpuModel, MAX_GPUS, Nic, Origin, Path, Result, Topology};
 
@@ -27,23 +27,17 @@ pub fn read(text: &str, model: Option<&GpuModel>) -> Result<Option<Topology>> {
     topology.paths = matrix.paths();
 
     // A bug report often says more of the GPUs, elsewhere in its text.
-    let listed = nvlink_status::listed_gpus(text)?;
-    let about = |row: &Row| listed.iter().find(|gpu| Some(gpu.number) == row.gpu());
+    let names = nvlink_status::names(text)?;
     for (index, row) in rows[..gpus].iter().enumerate() {
         let mut gpu = Gpu { number: row.gpu().filter(|&number| number != index), ..Gpu::under(0) };
-        if let Some(listed) = about(row) {
-            gpu.name.clone_from(&listed.name);
+        if let Some(name) = row.gpu().and_then(|number| names.get(&number)) {
+            gpu.name.clone_from(name);
             gpu.recognise();
         }
         topology.gpus.push(gpu);
     }
     topology.infer_nvlinks(model);
-    for (gpu, row) in topology.gpus.iter_mut().zip(rows) {
-        if let Some((links, listed)) = gpu.nvlink.as_mut().zip(about(row)) {
-            links.inactive.clone_from(&listed.links.inactive);
-        }
-        gpu.recognise();
-    }
+    topology.gpus.iter_mut().for_each(Gpu::recognise);
 
     let legend: HashMap<_, _> =
         NIC_LEGEND.captures_iter(text).map(|c| c.extract().1.into()).collect();
@@ -118,7 +112,7 @@ fn only_matrix(text: &str) -> Result<Option<Matrix<'_>>> {
             line,
             format!("the row of {name} follows no first row, which starts with X"),
         )),
-        (None, _, Some(header)) if !text.contains("OK") => {
+        (None, _, Some(header)) if peer_matrix::read(text)?.is_none() => {
             let line = super::line_at(text, header.start());
             Err(Error::at(line, "the matrix has a header but no rows; is the text cut short?"))
         }

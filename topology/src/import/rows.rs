@@ -5,6 +5,7 @@
 
 use itertools::Itertools;
 
+use super::peer_matrix;
 use crate::infer::Affinity;
 use crate::{Error, MAX_GPUS, Path, Result};
 
@@ -12,8 +13,6 @@ use crate::{Error, MAX_GPUS, Path, Result};
 const MAX_COLUMNS: usize = 2 * MAX_GPUS;
 /// How many lines a header may lie above its first row.
 const HEADER_REACH: usize = 4;
-/// The cells of `nvidia-smi topo -p2p`, a matrix that looks the same until after its first `X`.
-const P2P_WORDS: [&str; 6] = ["OK", "NS", "CNS", "GNS", "TNS", "DR"];
 
 /// One device's row.
 #[derive(Debug)]
@@ -84,7 +83,9 @@ pub fn rows(text: &str) -> impl Iterator<Item = Result<Row<'_>>> {
             let stray = next.map(|&(_, word)| word);
             let mut header = std::mem::take(&mut header);
             header.retain(|_| line <= header_line + HEADER_REACH);
-            if !stray.is_some_and(|word| P2P_WORDS.contains(&word)) {
+            // The matrix of `nvidia-smi topo -p2p` looks the same until after its first `X`.
+            let of_peers = |word| word == "U" || peer_matrix::WORDS.iter().any(|it| it.0 == word);
+            if !stray.is_some_and(of_peers) {
                 return Some(Ok(Row { line, name, cells, tail, stray, header }));
             }
         }

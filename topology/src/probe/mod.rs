@@ -3,11 +3,13 @@
 //! [`nvml`] and [`sysfs`] only gather facts, each of which may be missing. [`interpret`] joins them
 //! with CUDA's, and touches nothing outside.
 
+mod health;
 mod interpret;
 mod monitor;
 mod nvml;
 mod sysfs;
 
+pub use health::{Counter, Health, Watch};
 pub use monitor::{Monitor, Reading, Throttle};
 pub use sysfs::system_path;
 

@@ -10,7 +10,7 @@ use crate::Topology;
 
 /// An open NVML.
 #[derive(Debug)]
-pub struct Monitor(Nvml);
+pub struct Monitor(pub(super) Nvml);
 
 /// One GPU at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,7 +76,7 @@ impl Monitor {
         self.devices().map(|device| read(&device)).collect()
     }
 
-    fn devices(&self) -> impl Iterator<Item = Device<'_>> {
+    pub(super) fn devices(&self) -> impl Iterator<Item = Device<'_>> {
         (0..self.0.device_count().unwrap_or(0))
             .filter_map(|index| self.0.device_by_index(index).ok())
     }

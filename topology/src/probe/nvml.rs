@@ -10,7 +10,7 @@ use nvml_wrapper_sys::bindings::{self as sys, field_id};
 use crate::{Fabric, Path, PciAddress, Pcie, PcieMode};
 
 /// How many link numbers the newest headers allow.
-const MAX_LINKS: u32 = 36;
+pub const MAX_LINKS: u32 = 36;
 
 #[derive(Debug, Default)]
 pub struct Facts {
@@ -164,13 +164,25 @@ fn pair(from: &Device, to: &Device) -> PeerFacts {
 
 /// A field's value for one link. The wrapper can only ask about link 0.
 fn field(device: &Device, id: u32, link: u32) -> Option<u32> {
+    wide_field(device, id, link)?.try_into().ok()
+}
+
+/// As [`field`], for a counter.
+pub fn wide_field(device: &Device, id: u32, link: u32) -> Option<u64> {
     let call = device.nvml().lib().nvmlDeviceGetFieldValues.as_ref().ok()?;
     // SAFETY: all zeros is a valid request; the call fills that one, and says which type it wrote.
     unsafe {
         let mut field = sys::nvmlFieldValue_t { fieldId: id, scopeId: link, ..std::mem::zeroed() };
         let answered = call(device.handle(), 1, &mut field) == 0 && field.nvmlReturn == 0;
-        let whole = field.valueType != sys::nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE;
-        (answered && whole).then_some(field.value.uiVal)
+        match field.valueType {
+            _ if !answered => None,
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_DOUBLE => None,
+            sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG
+            | sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG => {
+                Some(field.value.ullVal)
+            }
+            _ => Some(field.value.uiVal.into()),
+        }
     }
 }
 

@@ -17,6 +17,7 @@ pub fn heading(topology: &Topology) -> String {
         Origin::Preset => "from a preset",
         Origin::NcclXml => "imported from NCCL's XML",
         Origin::NvlinkStatus => "imported from nvidia-smi nvlink -s",
+        Origin::Lspci => "imported from lspci",
         _ => "imported from a matrix",
     };
     let driver = topology.driver.iter().map(|version| format!(", driver {version}")).join("");
