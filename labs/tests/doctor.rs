@@ -42,6 +42,12 @@ fn of_text(text: &str, options: &str) -> Run {
     Run::of(command(&format!("{DOCTOR} {options} --topo")).arg(file.path()))
 }
 
+/// A matrix with this word in every cell.
+fn uniform(gpus: usize, word: &str) -> String {
+    let row = |a| (0..gpus).map(|b| if a == b { "X" } else { word }).join(" ");
+    (0..gpus).map(|gpu| format!("GPU{gpu} {}\n", row(gpu))).join("")
+}
+
 #[test]
 fn healthy_machines_have_no_problem() {
     for (wiring, gpus) in [
@@ -156,7 +162,8 @@ fn settings_that_cost_speed_are_warnings() {
     // A file system that has no room at all.
     std::os::unix::fs::symlink("/proc", rig.root().join("dev/shm")).unwrap();
     let iommu = "iommu-translating GPU pairs 0-3, 1-3, 2-3";
-    assert_eq!(codes(), [through_cpu, iommu, "acs-redirect GPU pair 0-1", "shm-small /dev/shm"]);
+    let (pair, card) = ("acs-redirect GPU pair 0-1", "acs-redirect GPU1");
+    assert_eq!(codes(), [through_cpu, iommu, pair, card, "shm-small /dev/shm"]);
 }
 
 #[test]
@@ -232,6 +239,89 @@ fn files_are_judged_too() {
         of_text("GPU 0: RTX 2080 Ti\nLink 0: 12.5 GB/s\nLink 1: 25 GB/s", ""),
         "nvlink-slow",
     );
+}
+
+#[test]
+fn a_board_with_no_nvlink_is_a_problem_and_part_of_one_may_not_be() {
+    let text = include_str!("fixtures/explain/eight-h100-no-nvlink-matrix.txt");
+    only_problem(of_text(text, ""), "nvlink-missing GPUs 0-7: 0 of 18");
+    warns(of_text(&uniform(2, "SYS"), "--gpu v100"), "nvlink-missing");
+    warns(of_text(&uniform(7, "NV18"), "--gpu h100"), "gpu-missing");
+}
+
+#[test]
+fn reads_the_peer_matrix_and_lspci() {
+    let peers = include_str!("fixtures/explain/topo-p2p.txt");
+    let refused = "peer-access-off GPU pair 0-1: there is no peer access (CNS, chipset not";
+    warns(of_text(peers, ""), refused);
+    only_problem(of_text(peers, "--gpu h100"), "peer-access-off");
+
+    let lspci = include_str!("../../topology/tests/files/lspci.txt");
+    only_problem(of_text(lspci, ""), "pcie-narrow GPU1: the PCIe link runs at x4");
+    let whole = lspci.replace("x4", "x16");
+    warns(of_text(&whole, ""), "acs-redirect GPU pair 0-1");
+    warns(of_text(&whole.replace("2.5GT", "8GT"), ""), "pcie-slow GPUs 0-1");
+    let card = "3D controller: NVIDIA Corporation Device 26b9";
+    let with_card = lspci.replace(card, "Infiniband controller: Mellanox Technologies MT28908");
+    warns(
+        of_text(&with_card.replace("x4", "x16").replace("2.5GT", "16GT"), ""),
+        "acs-redirect GPU0",
+    );
+    only_problem(of_text(&with_card.replace("2.5GT", "16GT"), ""), "pcie-narrow The network card");
+}
+
+#[test]
+fn counters_that_grow_are_findings_and_unread_ones_are_not_checked() {
+    let errors = |field, count, step| Fault::Errors { gpu: 1, field, count, step };
+    let with = |fault| on(Machine::new(Wiring::NvSwitch, 2).with(fault), DOCTOR);
+    for (fault, start) in [
+        (errors(4, 0, 2), "ecc-errors GPU1: uncorrected ECC errors grew from 0 to 2"),
+        (errors(145, 1, 0), "rows-remapped GPU1: failed remappings: 1"),
+        (errors(162, 5, 1), "nvlink-errors GPU1: NVLink recoveries grew from 5 to 6"),
+        (Fault::Xid { gpu: 0, xid: 74 }, "xid GPU0: the driver raised Xid 74"),
+    ] {
+        only_problem(with(fault), start);
+    }
+    warns(with(errors(94, 7, 30)), "pcie-replays GPU1: PCIe replays grew from 7 to 37");
+    assert!(!with(errors(163, 9, 0)).exits(0).out.contains("nvlink-errors"));
+    let table = on(Machine::new(Wiring::NoPeerAccess, 1), "doctor").exits(0).out;
+    let table = table.split_whitespace().join(" ");
+    assert!(
+        table.contains("ECC errors not checked") && table.contains("PCIe replays ok"),
+        "{table}"
+    );
+}
+
+#[test]
+fn a_file_is_held_to_what_is_expected() {
+    let board = "--gpu h100 --expect hgx-h100";
+    warns(of_text(&uniform(8, "NV18"), board), "expect-unchecked");
+    only_problem(of_text(&uniform(7, "NV18"), board), "shortfall The node: it has 7 GPUs, not 8");
+    only_problem(of_text(&uniform(8, "NV12"), "--expect hgx-h100"), "shortfall Less than expected");
+    let other = of_text(&uniform(8, "NV18"), "--gpu h20 --expect hgx-h100");
+    only_problem(other, "shortfall GPUs 0-7: H20, not H100");
+    for preset in gpulab_topology::PRESETS {
+        Run::of(&mut command(&format!("doctor --topo {0} --expect {0}", preset.name))).exits(0);
+    }
+    of_text(&uniform(8, "NV18"), "--expect hgx").exits(2).says("cannot use --expect hgx");
+}
+
+#[test]
+fn a_machine_is_held_to_a_sound_ones_results() {
+    let sound = Machine::new(Wiring::NvSwitch, 2);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let results = on(sound.clone(), DOCTOR).exits(0).out;
+    std::fs::write(&file, &results).unwrap();
+    let expect = format!("--expect {}", file.path().display());
+    let held = |machine| on(machine, &format!("{DOCTOR} {expect}"));
+    assert_eq!(found(&held(sound.clone()).exits(0), "warning"), [""; 0]);
+    let slow = sound.clone().with(Fault::SlowGpu { gpu: 0 }).with(Fault::SlowGpu { gpu: 1 });
+    only_problem(held(slow), "shortfall Less than expected, in GB/s of");
+    only_problem(held(Machine::new(Wiring::NvSwitch, 1)), "shortfall The node: it has 1 GPU");
+    only_problem(held(sound.memory(8 << 20)), "shortfall Less than expected, in GB of memory");
+    of_text(&results, &expect).exits(0);
+    let narrow = results.replace("\"width\": 16", "\"width\": 8");
+    of_text(&narrow, &expect).exits(1).says("in GB/s of host link");
 }
 
 #[test]

@@ -39,6 +39,10 @@ impl Check {
         format!("{worst}: {}", codes.unique().join(", "))
     }
 
+    pub fn was_made(&self) -> bool {
+        self.outcome.is_ok()
+    }
+
     pub fn into_findings(self) -> Vec<Finding> {
         self.outcome.unwrap_or_default()
     }

@@ -12,7 +12,8 @@ use crate::results::Severity::{Problem, Warning};
 use crate::results::{Finding, Row, Source, Status};
 use crate::session::Session;
 
-const HOST_CASES: [&str; 2] = ["host_to_device_memcpy_ce", "device_to_host_memcpy_ce"];
+pub const HOST_CASES: [&str; 2] = ["host_to_device_memcpy_ce", "device_to_host_memcpy_ce"];
+pub const PAIR_CASE: &str = "device_to_device_memcpy_write_ce";
 /// Shares of the rate of like links, below which one link is a problem or earns a warning.
 const FAR_BEHIND: f64 = 0.5;
 const BEHIND: f64 = 0.75;
@@ -131,12 +132,7 @@ fn pair_rate(
         [check.from, check.to].map(|rank| locate(bench, topology, rank));
     let (from, to) = from.zip(to)?;
     let ceiling = topology.ceiling(from, to);
-    let row = Row::new(
-        "doctor",
-        "device_to_device_memcpy_write_ce",
-        format!("{sender}->{receiver}"),
-        Source::Gpu,
-    );
+    let row = Row::new("doctor", PAIR_CASE, format!("{sender}->{receiver}"), Source::Gpu);
     let row =
         row.valued(gbps, "GB/s").with("route", if check.access { "direct" } else { "staged" });
     session.document.results.push(Row { ceiling, ..row });

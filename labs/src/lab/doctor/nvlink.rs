@@ -17,6 +17,9 @@ const FULL_COUNTS: [u32; 5] = [4, 6, 8, 12, 18];
 const RESET: &str = "Look for Xid 74 and SXid errors in dmesg, and at `nvidia-smi nvlink -e`; \
                      if a reboot does not bring the links back, have the board serviced";
 
+const BOARD: &str = "A board links all of its modules. Check that nvidia-fabricmanager runs, look \
+                     for Xid 74 and SXid errors in dmesg, and reboot; then have the board serviced";
+
 pub fn links(topology: &Topology) -> Check {
     let is_module = |gpu: &gpulab_topology::Gpu| gpu.model().is_some_and(|model| model.module);
     if topology.gpus.iter().all(|gpu| gpu.nvlink.is_none()) {
@@ -81,8 +84,12 @@ fn too_few(topology: &Topology, index: usize, links: &NvLinks) -> Option<Symptom
         && model.is_none_or(|model| best == model.nvlinks);
     let seen_down =
         listed && is_module && !topology.virtual_machine && (best > 0 || gpu.c2c_gbps.is_none());
+    // No four modules of any board lack a link between them, and eight are the whole of it.
+    let of_board = siblings.len() >= if best == 0 { 4 } else { 8 };
     let (severity, fix) = if on_switches || stands_out || seen_down || (listed && model.is_none()) {
         (Problem, RESET)
+    } else if of_board && is_module && !topology.virtual_machine {
+        (Problem, BOARD)
     } else if is_module || model.is_none() {
         (Warning, "That is normal for part of a board, as in a VM; else see `nvidia-smi nvlink -s`")
     } else {

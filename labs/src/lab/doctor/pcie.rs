@@ -1,6 +1,6 @@
 //! Narrow and slow PCIe links, between each GPU and its CPU.
 
-use gpulab_topology::{HubKind, LinkKind, Node, Pcie, PcieMode, Topology};
+use gpulab_topology::{HubKind, LinkKind, Nic, Node, Origin, Pcie, PcieMode, Topology};
 use itertools::Itertools;
 
 use super::check::{Check, Symptom, each_gpu, kin};
@@ -34,6 +34,7 @@ pub fn links(topology: &Topology) -> Check {
                 Some(excuse) => symptoms.push(excuse),
                 None => symptoms.extend(below_best.chain(slot(own))),
             }
+            symptoms.extend(half_awake(topology, own));
             symptoms.extend(switches(topology, gpu));
         }
         symptoms
@@ -47,13 +48,13 @@ fn trained(pcie: &Pcie, link: &str) -> impl Iterator<Item = Symptom> + use<> {
         |ran: Option<u32>, best: Option<u32>| ran.zip(best).filter(|(ran, best)| ran < best);
     let narrow =
         below(pcie.loaded.width.or(pcie.current.width), pcie.max.width).map(|(ran, best)| {
-            // A few GPUs switch lanes off when they are idle.
-            let (severity, when) = if pcie.loaded.width.is_some() {
-                (Problem, "under load")
-            } else {
-                (Warning, "when idle")
+            // A few GPUs switch half of their lanes off when they are idle.
+            let (severity, when) = match pcie.loaded.width {
+                Some(_) => (Problem, "under load"),
+                None if ran * 4 <= best => (Problem, "when idle"),
+                None => (Warning, "when idle"),
             };
-            let evidence = format!("{link} runs at x{ran} {when}, though both ends allow x{best}");
+            let evidence = format!("{link} runs at x{ran} {when}, and could do x{best}");
             let fix = "Reseat the card and any riser, and check the slot's bifurcation in the BIOS";
             Symptom::new(severity, "pcie-narrow", evidence, fix)
         });
@@ -64,6 +65,33 @@ fn trained(pcie: &Pcie, link: &str) -> impl Iterator<Item = Symptom> + use<> {
         Symptom::new(Problem, "pcie-slow", evidence, fix)
     });
     narrow.into_iter().chain(slow)
+}
+
+/// The network cards' own links, as lspci shows them.
+pub fn nics(topology: &Topology) -> Check {
+    const NAME: &str = "network cards";
+    let read = topology.nics.iter().filter(|nic| nic.pcie.loaded.width.is_some()).collect_vec();
+    if read.is_empty() {
+        return Check::skipped(NAME, "their PCIe links are read only from `lspci -vv`");
+    }
+    let examine = |nic: &Nic| {
+        let who = nic.pci.map_or(nic.name.clone(), |pci| format!("The network card at {pci}"));
+        trained(&nic.pcie, "the PCIe link").map(move |symptom| symptom.of(&who))
+    };
+    Check::made(NAME, read.into_iter().flat_map(examine))
+}
+
+/// An idle link drops to Gen1 or Gen2. One that a file shows between those and its best is not
+/// resting, unless the GPU happened to be waking.
+fn half_awake(topology: &Topology, pcie: &Pcie) -> Option<Symptom> {
+    let (now, best) = pcie.current.generation.zip(pcie.max.generation)?;
+    let evidence = format!("the PCIe link was at Gen{now}, and could do Gen{best}");
+    let (severity, code, fix) = match now {
+        _ if now >= best || topology.origin == Origin::Probe => return None,
+        ..=2 => (Info, "pcie-idle", "An idle link rests there; look again under load"),
+        _ => (Warning, "pcie-slow", "Look for a forced link speed in the BIOS, and a poor riser"),
+    };
+    Some(Symptom::new(severity, code, evidence, fix))
 }
 
 /// A VM cannot see the slot, and some clouds give every GPU x8 or the generation before its own.

@@ -1,9 +1,9 @@
 //! What stands between pairs of GPUs: the CPU, a refusal of peer access, an IOMMU or ACS.
 
-use gpulab_topology::{Node, NvLinkPath, Path, Topology};
+use gpulab_topology::{Nic, Node, NvLinkPath, Path, Topology};
 use itertools::Itertools;
 
-use super::check::{Check, Symptom, pairs_named};
+use super::check::{Check, Symptom, each_gpu, pairs_named};
 use crate::results::Finding;
 use crate::results::Severity::{Info, Problem, Warning};
 
@@ -55,19 +55,32 @@ pub fn access(topology: &Topology) -> Check {
     if refused.is_empty() && !pairs(topology, |a, b| granted(a, b).is_none()).is_empty() {
         return Check::skipped(NAME, "the source does not say which PCIe pairs have it");
     }
+    // From Ampere on, every board links each of its modules to every other.
+    let on_board = |gpu: usize| {
+        topology.gpus[gpu].model().is_some_and(|it| it.module && it.compute_capability.0 >= 8)
+    };
     let (linked, unlinked): (Vec<_>, Vec<_>) =
-        refused.iter().partition(|&&(a, b)| topology.nvlink(a, b).links() > 0);
+        refused.iter().partition(|&&(a, b)| match topology.nvlink(a, b) {
+            NvLinkPath::Unknown => on_board(a) && on_board(b),
+            path => path.links() > 0,
+        });
+    let why = topology.peer_refusal.iter().map(|why| format!(" ({why})")).join("");
     let despite_nvlink = Symptom::new(
         Problem,
         "peer-access-off",
-        "NVLink joins them, yet the driver refuses peer access",
+        format!("NVLink joins them, yet the driver refuses peer access{why}"),
         "Check that nvidia-fabricmanager runs, and see `nvidia-smi topo -p2p r`",
     );
     let staged = Symptom::new(
         if topology.nvlink_joins_all() { Info } else { Warning },
         "peer-access-off",
-        "there is no peer access, so copies are staged in host memory",
-        "GeForce drivers and some chipsets never grant it; `nvidia-smi topo -p2p r` says why",
+        format!("there is no peer access{why}, so copies are staged in host memory"),
+        match why.is_empty() {
+            true => {
+                "GeForce drivers and some chipsets never grant it; `nvidia-smi topo -p2p r` says why"
+            }
+            false => "GeForce drivers, some chipsets and many VMs never grant it, whatever is set",
+        },
     );
     let findings = [report(topology, &linked, despite_nvlink), report(topology, &unlinked, staged)];
     Check::made(NAME, findings.into_iter().flatten())
@@ -112,21 +125,30 @@ pub fn acs(topology: &Topology) -> Check {
             _ => None,
         })
     };
-    if peers.is_empty() {
+    // GPUDirect RDMA is peer traffic too, between a GPU and the card on its switch.
+    let to_card = |gpu: usize| {
+        let own = &topology.gpus[gpu];
+        let near = |nic: &&Nic| topology.pcie_path(own.hub, nic.hub) <= Path::Pxb;
+        topology.nics.iter().filter(near).map(|nic| own.pcie.acs.max(nic.pcie.acs)).max()
+    };
+    let cards = (0..topology.gpus.len()).filter_map(to_card).collect_vec();
+    if peers.is_empty() && cards.is_empty() {
         return Check::skipped(NAME, "no pair has peer access through a PCIe switch");
     }
-    if peers.iter().flat_map(ports).all(|acs| acs.is_none()) {
+    if peers.iter().flat_map(ports).chain(cards).all(|acs| acs.is_none()) {
         return Check::skipped(
             NAME,
             "only root can read it, on the machine itself and outside a VM",
         );
     }
     peers.retain(|pair| ports(pair).contains(&Some(true)));
-    let symptom = Symptom::new(
-        Warning,
-        "acs-redirect",
-        "ACS is on at their PCIe switch, which sends peer traffic round by the CPU",
-        "Switch ACS off in the BIOS, or with setpci on the switch's ports, unless VMs need it",
-    );
-    Check::made(NAME, report(topology, &peers, symptom))
+    let symptom = |traffic| {
+        let evidence =
+            format!("ACS is on at their PCIe switch, which sends {traffic} round by the CPU");
+        let fix =
+            "Switch ACS off in the BIOS, or with setpci on the switch's ports, unless VMs need it";
+        Symptom::new(Warning, "acs-redirect", evidence, fix)
+    };
+    let rdma = each_gpu(topology, |gpu| to_card(gpu)??.then(|| symptom("GPUDirect RDMA")));
+    Check::made(NAME, report(topology, &peers, symptom("peer traffic")).into_iter().chain(rdma))
 }

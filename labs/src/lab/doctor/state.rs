@@ -20,7 +20,7 @@ pub fn siblings(topology: &Topology) -> Check {
     }
     let usual = (0..gpus.len()).rev().max_by_key(|&gpu| kin(topology, gpu).count()).unwrap_or(0);
     let fix = "A collective runs at the pace of its slowest member, so leave it out if you can";
-    let findings = each_gpu(topology, |gpu| {
+    let mut findings = each_gpu(topology, |gpu| {
         let (name, slot) = (&gpus[gpu].name, gpus[gpu].pcie.max);
         let slots = kin(topology, gpu).map(|other| gpus[other].pcie.max);
         let best =
@@ -34,6 +34,12 @@ pub fn siblings(topology: &Topology) -> Check {
         };
         Some(Symptom::new(Warning, "gpu-unlike", evidence, fix))
     });
+    let modules = gpus.iter().all(|gpu| gpu.model().is_some_and(|model| model.module));
+    if modules && gpus.len() % 8 == 7 && topology.warnings.is_empty() {
+        let evidence = format!("it shows {} modules, and boards hold eight", gpus.len());
+        let fix = "Look for the last in `lspci -d 10de:`, and for Xid 79 in dmesg";
+        findings.push(Symptom::new(Warning, "gpu-missing", evidence, fix).of("The node"));
+    }
     Check::made(NAME, findings)
 }
 
