@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Validates a GPU node in under 10 minutes, and leaves one bundle that is fit to share: results,
-# logs and a report, with no host names, addresses or UUIDs. It goes on past a step that fails.
+# logs and a report, with no hosts, users, addresses or UUIDs. It goes on past a step that fails.
 #
 # usage: scripts/validate-node.sh [--quick] [--limit SECONDS] [FOLDER]
 #
@@ -63,9 +63,9 @@ name="gpulab-validation-$(date -u +%Y-%m-%d-%H%M%S)"
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 mkdir "$work/$name"
-# After Ctrl-C, what has been measured is still bundled.
+# After Ctrl-C or another signal, what has been measured is still bundled.
 interrupted=
-trap 'interrupted=1' INT TERM
+trap 'interrupted=1' INT TERM HUP
 
 # A reader that has gone must not cost the bundle.
 trap '' PIPE
@@ -74,12 +74,12 @@ say() {
   echo "$1" 2>/dev/null || true
 }
 
-# gpulab redacts what it prints, but NCCL and the driver write to the log directly.
+# gpulab redacts all that it and its workers print, but NVML writes to the log directly.
 scrub() {
   local host
   host=$(uname -n)
   sed -E -e 's/(GPU-|MIG-)?[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/redacted-uuid/gI' \
-    -e "s/\\b${host%%.*}\\b(\\.[[:alnum:]-]+)*/redacted-host/g" \
+    -e "s/\\b${host%%.*}(\\.[[:alnum:]-]+)*(:[0-9])/redacted-host\\2/g" \
     -e 's/\b[0-9]{1,3}(\.[0-9]{1,3}){3}\b/redacted-address/g' \
     -e 's|/home/[^/[:space:]]+|/home/redacted-user|g' -i "$1"
 }
@@ -103,7 +103,7 @@ run_step() {
       1) outcome="FAILED: a wrong result or a problem" ;;
       3) outcome="FAILED: hardware or a library is missing, or failed" ;;
       124 | 137) outcome="FAILED: out of time" ;;
-      130) outcome=interrupted ;;
+      130) outcome="FAILED: interrupted" ;;
       *) outcome="FAILED: exit status $status" ;;
     esac
   fi

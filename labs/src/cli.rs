@@ -1,17 +1,17 @@
 //! The command line: one entry for each lab, whose first line of help is the question it answers.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::exit::Exit;
-use crate::lab;
 use crate::options::Options;
-use crate::output::{self, Output};
+use crate::output::{self, Kind};
 use crate::session::{self, Session};
+use crate::{lab, redact};
 
 const EXAMPLES: &str = "Examples:
   gpulab
@@ -81,6 +81,9 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
         }
     };
     let cli = Cli::from_arg_matches(&matches)?;
+    if cli.common.redact {
+        redact::enable();
+    }
     crate::start_tracing(cli.common.verbose);
     let options = Options::of(&command, &matches);
     options.check_outputs()?;
@@ -88,7 +91,16 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
         cli.command.is_none() || cli.tour.save_in.is_none(),
         "--save-in is for the tour; a lab saves its results with --json FILE"
     );
-    let mut session = Session::new(&cli.common)?;
+    let results = match cli.command {
+        Some(Command::Explain(_)) => Kind::ResultsOf("explain"),
+        Some(Command::Report(_)) => Kind::ResultsOf("report"),
+        Some(Command::Compare(_)) => Kind::ResultsOf("compare"),
+        _ => Kind::Results,
+    };
+    let mut session = Session::new(&cli.common, results)?;
+    if !matches!(cli.command, Some(Command::Collective(_) | Command::Train(_))) {
+        session.check_outputs()?;
+    }
     session.document.machine.settings = options.settings();
     tracing::debug!(settings = ?session.document.machine.settings, "starting");
     cli.run(session)
@@ -97,7 +109,8 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
 fn completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "gpulab", &mut script);
-    Output::open(Path::new("-"))?.write(script)
+    output::note_printed(std::io::stdout().write_all(&script));
+    Ok(())
 }
 
 impl Cli {

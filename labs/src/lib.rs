@@ -9,6 +9,7 @@ mod launcher;
 mod library;
 mod machine;
 mod options;
+mod outcome;
 mod output;
 mod pasted;
 mod pattern;
@@ -42,8 +43,9 @@ pub fn main(lab: Option<&str>) -> ExitCode {
 fn start_tracing(verbose: bool) {
     let filter = if verbose { EnvFilter::new(VERBOSE) } else { EnvFilter::from_default_env() };
     let colour = std::io::stderr().is_terminal()
+        && !redact::is_enabled()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| redact::Log);
     // A closed pipe is no error to report.
     log.with_ansi(colour).log_internal_errors(false).init();
 }

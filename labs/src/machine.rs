@@ -1,12 +1,15 @@
 //! What a result file records of the machine, so that a run can be reproduced.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::SystemTime;
 
 use gpulab_runtime::GpuInfo;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::launcher::Launch;
+use crate::redact::variables;
 use crate::telemetry::Telemetry;
 
 /// The `machine` section of a result file.
@@ -24,7 +27,7 @@ pub struct Machine {
     pub settings: Map<String, Value>,
     /// What the run's random numbers came from. Most labs have none: their data never changes.
     pub seed: Option<u64>,
-    /// Only the variables of NCCL and CUDA: the rest may hold secrets.
+    /// The variables of NCCL and CUDA, with the values that are known to be harmless.
     environment: BTreeMap<String, String>,
     #[serde(flatten)]
     pub cuda: Option<Cuda>,
@@ -33,6 +36,9 @@ pub struct Machine {
     /// The job, if each rank was a process.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launch: Option<Value>,
+    /// This process, if a launcher started it to work by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub process: Option<Process>,
     #[serde(flatten)]
     pub telemetry: Telemetry,
 }
@@ -42,7 +48,8 @@ impl Machine {
         let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
         let environment = std::env::vars_os()
             .map(|(name, value)| (text(name), text(value)))
-            .filter(|(name, _)| name.starts_with("NCCL_") || name.starts_with("CUDA_"));
+            .filter(|(name, _)| name.starts_with("NCCL_") || name.starts_with("CUDA_"))
+            .map(|(name, value)| (name.clone(), variables::recorded(&name, &value).into()));
         Self {
             gpulab: env!("CARGO_PKG_VERSION"),
             arch: std::env::consts::ARCH,
@@ -59,8 +66,26 @@ impl Machine {
             cuda: None,
             nccl: None,
             launch: None,
+            process: None,
             telemetry: Telemetry::default(),
         }
+    }
+}
+
+/// One of the processes that a launcher has started.
+#[derive(Clone, Debug, Serialize)]
+pub struct Process {
+    launcher: String,
+    pub rank: usize,
+    size: usize,
+    /// A digest of the job's id, which may name a host.
+    pub job: u32,
+}
+
+impl From<Launch> for Process {
+    fn from(Launch { launcher, rank, size, id, .. }: Launch) -> Self {
+        let job = BuildHasherDefault::<DefaultHasher>::new().hash_one(id) as u32;
+        Self { launcher, rank, size, job }
     }
 }
 

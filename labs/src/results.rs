@@ -5,7 +5,9 @@ use serde_json::{Map, Value, json};
 
 use crate::exit::Exit;
 use crate::machine::Machine;
+use crate::outcome::Outcome;
 use crate::redact;
+use crate::stored::Stored;
 
 /// The version of the format that this program writes and reads.
 pub const FORMAT: u32 = 1;
@@ -17,27 +19,6 @@ pub struct Document {
     pub topology: Value,
     pub results: Vec<Row>,
     pub findings: Vec<Finding>,
-}
-
-/// A document as it is saved.
-#[derive(Serialize)]
-struct File<'a> {
-    format: u32,
-    machine: &'a Value,
-    topology: &'a Value,
-    results: &'a [Row],
-    findings: &'a [Finding],
-}
-
-/// The text of a result file.
-pub fn render(
-    machine: &Value,
-    topology: &Value,
-    results: &[Row],
-    findings: &[Finding],
-) -> serde_json::Result<String> {
-    let file = File { format: FORMAT, machine, topology, results, findings };
-    Ok(serde_json::to_string_pretty(&file)? + "\n")
 }
 
 impl Document {
@@ -55,12 +36,19 @@ impl Document {
         self.results.is_empty() && self.findings.is_empty()
     }
 
-    /// Redacts it if that was asked for, and gives the text of its file.
-    pub fn seal(&mut self) -> serde_json::Result<String> {
-        let Self { machine, topology, results, findings } = self;
-        let mut machine = serde_json::to_value(machine)?;
-        redact::run(&mut machine, topology, results, findings);
-        render(&machine, topology, results, findings)
+    /// It as it is saved, redacted if that was asked for. `error` is what stopped the run.
+    pub fn seal(&self, error: Option<&anyhow::Error>) -> serde_json::Result<Stored> {
+        let mut run = Stored {
+            name: String::new(),
+            outcome: Some(Outcome::of(&self.results, self.verdict(), error)),
+            copied_by: None,
+            machine: serde_json::to_value(&self.machine)?,
+            topology: self.topology.clone(),
+            results: self.results.clone(),
+            findings: self.findings.clone(),
+        };
+        redact::run(&mut run);
+        Ok(run)
     }
 
     /// The exit status that these results call for.

@@ -9,9 +9,11 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use crate::exit::Exit;
+use crate::launcher::Launch;
 use crate::machine::{Cuda, Probe};
-use crate::output::{self, Output};
-use crate::results::{self, Document, Finding, Row};
+use crate::outcome::Ended;
+use crate::output::{self, Kind, Output};
+use crate::results::{Document, Finding};
 use crate::stored::Stored;
 use crate::worker::{Job, Supervisor};
 use crate::{redact, spreadsheet, table};
@@ -21,15 +23,16 @@ use crate::{redact, spreadsheet, table};
 #[group(id = "common")]
 #[command(next_help_heading = "For every command")]
 pub struct Args {
-    /// Also write the results as JSON; `-` writes only that to standard output
+    /// Also write the results as JSON; `-` writes only that to standard output, and {host} and
+    /// {rank} in the name stand for this process's
     #[arg(long, global = true, value_name = "FILE")]
     json: Option<PathBuf>,
     /// Also write the rows for a spreadsheet; `-` writes only those to standard output
     #[arg(long, global = true, value_name = "FILE")]
     csv: Option<PathBuf>,
-    /// Leave host names, addresses and UUIDs out of all that is printed and saved
+    /// Leave hosts, users, addresses and UUIDs out of all that is printed and saved
     #[arg(long, global = true)]
-    redact: bool,
+    pub redact: bool,
     /// The NCCL library to use, or its folder [default: the system's, or a pip wheel's]
     #[arg(long, global = true, value_name = "PATH")]
     nccl: Option<PathBuf>,
@@ -48,6 +51,8 @@ pub struct Session {
     follows: bool,
     json: Option<Output>,
     csv: Option<Output>,
+    /// Why one of those cannot be written.
+    refusal: Option<anyhow::Error>,
     probe: Option<Probe>,
     supervisor: Supervisor,
 }
@@ -73,26 +78,39 @@ pub fn printable(text: impl Display) -> String {
 }
 
 impl Session {
-    pub fn new(args: &Args) -> Result<Self> {
-        if args.redact {
-            redact::enable();
-        }
-        let open = |path: &Option<PathBuf>| path.as_deref().map(Output::open).transpose();
+    /// `results` is the kind of file that `--json` gets.
+    pub fn new(args: &Args, results: Kind) -> Result<Self> {
+        let mut refusal = None;
+        let mut open = |path: &Option<PathBuf>, kind| {
+            Output::open(path.as_deref()?, kind).map_err(|why| _ = refusal.get_or_insert(why)).ok()
+        };
+        let mut document = Document::new();
+        document.machine.process = Launch::detect()?.map(Into::into);
         Ok(Self {
-            document: Document::new(),
+            document,
             nccl: args.nccl.clone(),
-            json: open(&args.json)?,
-            csv: open(&args.csv)?,
+            json: open(&args.json, results),
+            csv: open(&args.csv, Kind::Csv),
+            refusal,
             follows: false,
             probe: None,
             supervisor: Supervisor::new(args.verbose)?,
         })
     }
 
+    /// Fails if `--json` or `--csv` cannot be written. A lab that may form a job leaves this to its
+    /// first worker, by when it knows whether this process is the one that saves.
+    pub fn check_outputs(&mut self) -> Result<()> {
+        let Some(refusal) = self.refusal.take() else { return Ok(()) };
+        (self.json, self.csv) = (None, None);
+        Err(refusal)
+    }
+
     /// Makes this one of the processes of a job, for all of which rank 0 prints and saves.
     pub fn take_part_as(&mut self, rank: usize) {
+        self.document.machine.process = None;
         if rank > 0 {
-            (self.follows, self.json, self.csv) = (true, None, None);
+            (self.follows, self.json, self.csv, self.refusal) = (true, None, None, None);
         }
     }
 
@@ -104,7 +122,7 @@ impl Session {
     /// Prints a line that must be seen even when standard output is taken.
     pub fn remark(&self, text: impl Display) {
         if self.output_is_taken() {
-            _ = writeln!(std::io::stderr(), "{}", printable(text));
+            warn(text);
         } else {
             self.say(text);
         }
@@ -149,6 +167,7 @@ impl Session {
         environment: &[(String, OsString)],
         on_reply: impl FnMut(T),
     ) -> Result<()> {
+        self.check_outputs()?;
         self.supervisor.run(job, environment, &mut self.document.machine.telemetry, on_reply)
     }
 
@@ -165,33 +184,59 @@ impl Session {
 
     /// Gives `--json` and `--csv` the runs that a command has read, in place of results of its own.
     /// One run keeps its machine; the rows of several say which `file` has theirs. Call it last.
-    pub fn pass_on(&mut self, runs: &[Stored]) -> Result<()> {
-        let (json, csv) = (self.json.take(), self.csv.take());
-        if json.is_none() && csv.is_none() {
+    pub fn pass_on(&mut self, command: &str, runs: &[Stored]) -> Result<()> {
+        if self.json.is_none() && self.csv.is_none() {
             return Ok(());
         }
         let run = match runs {
-            [run] => run,
-            _ => &Stored::merge(runs),
+            [run] => run.clone(),
+            _ => Stored::merge(runs),
         };
-        let text = results::render(&run.machine, &run.topology, &run.results, &run.findings)?;
-        save(json, csv, text, &run.results)
+        self.save(&Stored { copied_by: Some(command.into()), ..run })
     }
 
-    /// Saves the results, and gives the exit status. A failure with nothing to show saves nothing,
-    /// so that it leaves an earlier file alone.
+    /// Saves the results with how the run ended, and gives the exit status.
     pub fn finish(mut self, outcome: Result<()>) -> Result<Exit> {
-        let document = &mut self.document;
-        let wanted = self.json.is_some() || self.csv.is_some();
-        if wanted && (outcome.is_ok() || !document.is_empty()) {
-            save(self.json, self.csv, document.seal()?, &document.results)?;
+        let outcome = self.check_outputs().and(outcome);
+        let error = outcome.as_ref().err();
+        if error.is_some_and(|error| Exit::of(error) == Exit::Usage) && self.document.is_empty() {
+            // A mistake on the command line needs a record only where an older one would mislead.
+            for output in [&mut self.json, &mut self.csv] {
+                output.take_if(|output| !output.has_older());
+            }
         }
-        outcome.and(output::all_printed()).map(|()| document.verdict())
+        let saved = match self.json.is_some() || self.csv.is_some() {
+            true => self.save(&self.document.seal(error)?),
+            false => Ok(()),
+        };
+        saved.and(outcome).and(output::all_printed()).map(|()| self.document.verdict())
+    }
+
+    /// Writes each file, even if the other fails.
+    fn save(&mut self, run: &Stored) -> Result<()> {
+        let (json, csv) = (self.json.take(), self.csv.take());
+        let has_failed = run.outcome.as_ref().is_some_and(|it| it.ended != Ended::Complete);
+        let keeps_older = has_failed && run.results.is_empty() && run.findings.is_empty();
+        let write = |output: Output, bytes: Vec<u8>| {
+            let named = output.path().to_owned();
+            let (output, _lock) = match &self.document.machine.process {
+                Some(process) => output.claim(process)?,
+                None => (output, None),
+            };
+            if output.path() != named {
+                let (named, used) = (named.display(), output.path().display());
+                warn(format_args!("Another process has saved {named}, so this one saves {used}."));
+            }
+            if keeps_older && let Some(older) = output.set_older_aside()? {
+                warn(format_args!("The earlier results are now in {}.", older.display()));
+            }
+            output.write(bytes)
+        };
+        let json = json.map_or(Ok(()), |json| write(json, run.render()?.into()));
+        json.and(csv.map_or(Ok(()), |csv| write(csv, spreadsheet::render(&run.results)?)))
     }
 }
 
-/// Writes each, even if the other fails.
-fn save(json: Option<Output>, csv: Option<Output>, text: String, rows: &[Row]) -> Result<()> {
-    let json = json.map_or(Ok(()), |json| json.write(text));
-    json.and(csv.map_or(Ok(()), |csv| csv.write(spreadsheet::render(rows)?)))
+fn warn(text: impl Display) {
+    _ = writeln!(std::io::stderr(), "{}", printable(text));
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::results::Row;
 
 /// The fields of every lab, which always have the same columns.
-const COMMON: [&str; 13] = [
+pub const COMMON: [&str; 13] = [
     "lab", "case", "variant", "source", "status", "reason", "ranks", "bytes", "time_us", "spread",
     "value", "unit", "ceiling",
 ];

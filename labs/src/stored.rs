@@ -1,26 +1,32 @@
-//! Reading a result file back.
+//! A result file, as it is written and read back.
 
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::outcome::{self, Outcome};
 use crate::pasted::Kind;
 use crate::results::{FORMAT, Finding, Row};
 use crate::{input, redact};
 
 /// Above the largest file that one command can write.
-const MOST_BYTES: u64 = 512 << 20;
+pub const MOST_BYTES: u64 = 512 << 20;
 const EXPECTED: &str = "expected a file that gpulab wrote with --json";
 const RUN: Kind = Kind { name: "run", expected: EXPECTED };
 
 /// A result file, ours or a peer program's.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stored {
     /// What to call it: the name of its file.
     #[serde(skip)]
     pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    /// The command that copied these results from other files, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copied_by: Option<String>,
     #[serde(default)]
     pub machine: Value,
     #[serde(default)]
@@ -45,7 +51,8 @@ impl Stored {
             .with_context(|| format!("cannot read {name}"))
     }
 
-    /// Reads the one document in `text`, which other lines may surround.
+    /// Reads the one document in `text`, which other lines may surround. A run that is unfinished
+    /// or unchecked gets a finding that says so, which no reader can then pass over.
     pub fn parse(name: &str, text: &str) -> Result<Self> {
         let Outline { format } = RUN.read(text)?;
         match format.with_context(|| format!("it has no `format`; {EXPECTED}"))? {
@@ -56,9 +63,23 @@ impl Stored {
             format => bail!("its format is {format}, not {FORMAT}; {EXPECTED}"),
         }
         let mut run: Self = RUN.read(text)?;
-        redact::run(&mut run.machine, &mut run.topology, &mut run.results, &mut run.findings);
+        let mut doubts = outcome::findings(run.outcome.as_ref(), &run.results);
+        doubts.retain(|doubt| !run.findings.iter().any(|known| known.code == doubt.code));
+        run.findings.splice(0..0, doubts);
+        redact::run(&mut run);
         tracing::debug!(name, rows = run.results.len(), "read a result file");
-        Ok(Self { name: redact::text(name).into(), ..run })
+        Ok(Self { name: redact::path(name), ..run })
+    }
+
+    /// The text of its file.
+    pub fn render(&self) -> serde_json::Result<String> {
+        #[derive(Serialize)]
+        struct File<'a> {
+            format: u32,
+            #[serde(flatten)]
+            run: &'a Stored,
+        }
+        Ok(serde_json::to_string_pretty(&File { format: FORMAT, run: self })? + "\n")
     }
 
     /// The rows and findings of several runs, with no one machine.
@@ -68,6 +89,8 @@ impl Stored {
         });
         Self {
             name: String::new(),
+            outcome: None,
+            copied_by: None,
             machine: json!({}),
             topology: json!({ "gpus": [], "paths": [] }),
             results: rows.collect(),

@@ -40,6 +40,7 @@ fn judges_each_kind_of_change() {
     let failed = |status| json!({ "status": status, "value": null, "reason": "why" });
     let to = |value: f64| json!({ "value": value });
     let memory = |mb: u32| json!({ "lab": "train", "case": "optimizer-memory", "value": mb, "bytes": mb * 1_000_000 });
+    let rounding = |ulp: f64, same: bool| json!({ "numerics": { "max_error_ulp": ulp, "same_on_all_ranks": same } });
     for (both, change, verdict, code) in [
         (json!({}), to(96.0), "same", 0),
         (json!({}), to(90.0), "worse", 1),
@@ -48,6 +49,11 @@ fn judges_each_kind_of_change() {
         (json!({ "spread": 0.1 }), to(90.0), "noisy", 0),
         (json!({ "spread": 0.1 }), to(70.0), "worse", 1),
         (json!({ "spread": 0.9 }), to(10.0), "worse", 1),
+        (json!({}), json!({ "value": 10.0, "spread": 12.0 }), "worse", 1),
+        (json!({ "spread": 12.0 }), to(10.0), "worse", 1),
+        (rounding(0.5, true), rounding(0.501, true), "same", 0),
+        (rounding(0.5, true), rounding(2.0, true), "numerics", 1),
+        (rounding(0.5, true), rounding(0.5, false), "numerics", 1),
         (json!({ "spread": null }), to(93.0), "same", 0),
         (json!({ "spread": null }), to(85.0), "worse", 1),
         (json!({ "spread": null, "source": "model" }), to(93.0), "worse", 1),
@@ -160,6 +166,28 @@ fn fails_on_a_new_problem_and_warns_of_an_old_one() {
     assert!(!run.out.contains('\u{1b}'));
     compare(with(1), with(1), "").exits(0).says("warning: as in the old run");
     compare(with(1), with(2), "").exits(1);
+}
+
+#[test]
+fn the_same_fault_on_another_gpu_is_new() {
+    let on = |who: &str, rate: u32| {
+        let message = format!("{who}: a copy ran at {rate} GB/s.");
+        let problem = json!({ "code": "slow", "severity": "problem", "message": message });
+        json!({ "format": 1, "results": [], "findings": [problem] }).to_string()
+    };
+    for (old, new, code) in
+        [("GPU2", "GPU2", 0), ("GPU2", "GPU5", 1), ("GPU2", "GPUs 2,5", 1), ("GPUs 1-3", "GPU2", 0)]
+    {
+        compare(on(old, 11), on(new, 12), "").exits(code);
+    }
+}
+
+#[test]
+fn a_node_that_has_lost_a_gpu_fails() {
+    let [four, three] = [4, 3].map(|n| on(Machine::new(Wiring::Pcie, n), "topology --json -").out);
+    compare(&four, &three, "").exits(1).says("has 3 GPUs, and the old one had 4");
+    compare(&four, &four, "").exits(0).says("the runs have no figures");
+    compare(file(&[]), file(&[]), "").exits(2).says("nothing to compare");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 
 mod common;
 mod stand_in;
+mod sysfs;
 
 use common::{Run, without_gpu};
 use serde_json::Value;
@@ -143,6 +144,20 @@ fn the_verdict_names_a_slow_gpu() {
     on(healthy.clone(), line).exits(0).says("which is normal");
     let slow = healthy.with(Fault::SlowGpu { gpu: 1 });
     on(slow, line).exits(0).says("warning: the weakest plain copy, host to GPU1, gets 29%");
+}
+
+#[test]
+fn pairs_across_sockets_are_judged_by_each_other() {
+    let verdict = |slow: &[(usize, usize)]| {
+        let healthy = Machine::new(Wiring::Pcie, 4).memory(96 << 20);
+        let slow = slow.iter().map(|&(from, to)| Fault::SlowPair { from, to });
+        let rig = Rig::new(slow.fold(healthy, Machine::with));
+        sysfs::four_gpus(&rig);
+        rig.run("p2p --devices 0,1,2 -t device_to_device_memcpy_write_ce --size 16M").exits(0)
+    };
+    verdict(&[(0, 2), (2, 0), (1, 2), (2, 1)]).says("which is normal");
+    verdict(&[(0, 2)]).says("warning: the weakest plain copy, GPU0 to GPU2, gets 33%");
+    verdict(&[(0, 1)]).says("warning: the weakest plain copy, GPU0 to GPU1");
 }
 
 #[test]

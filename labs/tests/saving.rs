@@ -3,7 +3,7 @@
 mod common;
 mod stand_in;
 
-use common::{Folder, Run, host, mentions};
+use common::{Folder, Run, host, mentions, without_gpu};
 use serde_json::{Value, json};
 use stand_in::{Fault, Machine, Rig, Wiring, lawful, on};
 
@@ -132,8 +132,116 @@ fn no_output_costs_a_file() {
     folder.run(&format!("{SMALL} --json - --csv -")).exits(2).says("both write to");
     folder.run(&format!("{SMALL} --csv none/b")).exits(2).says("cannot write none/b");
     folder.run(&format!("{SMALL} --json /dev/full")).exits(2).says("cannot write /dev/full");
-    folder.run("dma --csv a.json").exits(3);
+    folder.run("dma --csv a.json").exits(2).says("would replace");
     assert_eq!((folder.list(""), folder.read("a.json")), (vec!["a.json".into()], results.into()));
+}
+
+#[test]
+fn a_file_is_replaced_only_by_one_of_its_kind() {
+    let folder = Folder::new();
+    let log = include_str!("fixtures/explain/all-reduce.txt");
+    folder.write("a.log", log).write("b.log", log).write("empty", "");
+    let writes = [
+        format!("{SMALL} --json a.json --csv a.csv"),
+        format!("{SMALL} --json b.json --csv empty"),
+        "report a.json --out a.html --json copy.json".into(),
+        "explain a.log --json log.json".into(),
+        "compare a.json a.json --json changes.json".into(),
+        "train --width 32 --depth 1 --steps 1 --save weights --trace trace.json".into(),
+    ];
+    for line in writes.iter().chain(&writes) {
+        folder.run(line).exits(0);
+    }
+    let all =
+        || Vec::from_iter(folder.list("").iter().map(|it| std::fs::read(folder.path(it)).ok()));
+    let before = all();
+    for line in [
+        "explain --json a.log b.log",
+        "report --json a.json b.json --out new.html",
+        "compare --json a.json b.json copy.json",
+        "report a.json --out a.csv",
+        "list --json trace.json",
+        "list --csv a.html",
+        "train --save a.json",
+        "train --trace weights",
+        &format!("{SMALL} --json a.log --csv a.csv"),
+    ] {
+        folder.run(line).exits(2).says("would replace");
+    }
+    assert!(all() == before);
+}
+
+#[test]
+fn a_file_that_the_shell_has_opened_is_written_through() {
+    for name in ["/dev/stdout", "/dev/stderr", "/dev/fd/2"] {
+        let folder = Folder::new();
+        let log = folder.write("log", "so far\n").path("log");
+        let open = || std::fs::File::options().append(true).open(&log).unwrap();
+        Run::of(without_gpu(&format!("list --json {name}")).stdout(open()).stderr(open())).exits(0);
+        assert!(
+            folder.read("log").starts_with("so far\n") && folder.read("log").contains("format")
+        );
+    }
+}
+
+#[test]
+fn under_a_launcher_a_lab_that_works_alone_reports_on_every_rank() {
+    let folder = Folder::new();
+    let on_rank = |rank: &str, line: &str| {
+        let place = [("SLURM_PROCID", rank), ("SLURM_STEP_NUM_TASKS", "4"), ("SLURM_LOCALID", "0")];
+        Run::of(without_gpu(line).envs(place).current_dir(folder.path(""))).exits(0)
+    };
+    on_rank("2", "topology --topo hgx-h100 --json {host}-{rank}.json").says("NV18");
+    on_rank("1", &format!("{SMALL} --world-size 1 --json alone.json")).says("CPU threads");
+    for rank in ["3", "0", "3", "0"] {
+        on_rank(rank, "topology --topo hgx-h100 --json one.json");
+    }
+    let named = folder.list("").into_iter().partition::<Vec<_>, _>(|it| it.ends_with("-2.json"));
+    assert!(named.0[0].starts_with(&host()), "{named:?}");
+    assert_eq!(named.1, ["alone.json", "one.json", "one.rank0.json"]);
+}
+
+#[test]
+fn no_secret_of_the_environment_is_recorded() {
+    let secrets = [
+        ("NCCL_API_TOKEN", "hunter2"),
+        ("CUDA_MIRROR", "https://ada:hunter2@example.org/"),
+        ("NCCL_TOPO_FILE", "https://ada:hunter2@example.org/topo.xml"),
+        ("NCCL_PIN", "91827364"),
+    ];
+    let harmless = [("NCCL_ALGO", "Ring,Tree"), ("NCCL_BUFFSIZE", "8388608"), ("NCCL_NEW", "1")];
+    let run = Run::of(without_gpu("list --json -").envs(secrets).envs(harmless));
+    assert!(!run.out.contains("hunter2") && !run.out.contains("91827364"), "{}", run.out);
+    let mut file = run.json();
+    for (name, value) in harmless {
+        assert_eq!(file["machine"]["environment"][name], value);
+    }
+
+    // As an earlier version wrote it, on another's machine.
+    file["machine"]["environment"]["NCCL_API_TOKEN"] = json!("hunter2");
+    file["machine"]["environment"]["CUDA_HOME"] = json!("/scratch/grace/cuda");
+    file["machine"]["command"] = json!(["gpulab", "train", "--text=../grace/my notes.txt"]);
+    file["machine"]["nccl"] = json!({ "path": "/lustre/users/grace/lib/libnccl.so.2" });
+    let folder = Folder::new();
+    let copy = folder
+        .write("a.json", file.to_string())
+        .run("report a.json --redact --out a.html --json -");
+    for text in [copy.exits(0).says("libnccl.so.2").says("Ring,Tree").out, folder.read("a.html")] {
+        assert!(!text.contains("hunter2") && !text.contains("grace"), "{text}");
+    }
+}
+
+#[test]
+fn redaction_drops_what_a_model_has_read_and_spares_ordinary_words() {
+    let folder = Folder::new();
+    let line = "train --width 32 --depth 1 --steps 1 --strategy tensor --json a.json";
+    assert!(
+        folder.run(line).exits(0).out.contains("It wrote")
+            && folder.read("a.json").contains(r#""text""#)
+    );
+    assert!(!folder.run(&format!("{line} --redact")).exits(0).out.contains("It wrote"));
+    assert!(!folder.read("a.json").contains(r#""text""#));
+    Run::of(without_gpu("dma --redact").env("HOSTNAME", "a")).says("Without a GPU");
 }
 
 #[test]

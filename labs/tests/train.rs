@@ -128,6 +128,23 @@ fn learns_any_bytes_down_to_the_shortest_text() {
 }
 
 #[test]
+fn a_byte_order_mark_says_how_to_read_the_text() {
+    let (folder, text) =
+        (TempDir::new().unwrap(), "Do not bodies act upon light, déjà? ".repeat(4));
+    let losses = |bytes: Vec<u8>| {
+        std::fs::write(folder.path().join("text"), bytes).unwrap();
+        let rows = train_in(&folder, &format!("{TINY} --text text --steps 2 --json -")).rows();
+        of(&rows, "loss").iter().map(|row| number(row, "value")).collect_vec()
+    };
+    let (plain, marked) = (losses(text.clone().into()), format!("\u{feff}{text}"));
+    assert_eq!(plain.len(), 2);
+    assert_eq!(losses(marked.encode_utf16().flat_map(u16::to_le_bytes).collect()), plain);
+    assert_eq!(losses(marked.encode_utf16().flat_map(u16::to_be_bytes).collect()), plain);
+    assert_eq!(losses(marked.into()), plain);
+    assert_ne!(losses(text.encode_utf16().flat_map(u16::to_le_bytes).collect()), plain);
+}
+
+#[test]
 fn refuses_bad_input_before_any_work() {
     let folder = TempDir::new().unwrap();
     for (name, length) in [("empty", 0), ("short", 65), ("text", 66)] {

@@ -162,7 +162,7 @@ impl Settings {
     }
 
     /// `rank`'s sequences of the batch, and its heads.
-    pub(crate) fn shares(&self, rank: usize, ranks: usize) -> [Range<usize>; 2] {
+    pub fn shares(&self, rank: usize, ranks: usize) -> [Range<usize>; 2] {
         // The first ranks take what is left over, so that none has more than rank 0.
         let start = |count: usize, rank: usize| rank * (count / ranks) + rank.min(count % ranks);
         let share = |count| start(count, rank)..start(count, rank + 1);

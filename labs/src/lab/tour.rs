@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::lab::{collective, dma, p2p, predict, report, topology};
 use crate::launcher::Launch;
-use crate::output::Output;
+use crate::output::{Kind, Output};
 use crate::session::Session;
 use crate::spreadsheet;
 use crate::stored::Stored;
@@ -29,7 +29,11 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     }
     let outcome = visit(session);
     // What came before a failure or Ctrl-C is saved too.
-    let saved = if session.document.results.is_empty() { Ok(()) } else { save(args, session) };
+    let saved = if session.document.results.is_empty() {
+        Ok(())
+    } else {
+        save(args, outcome.as_ref().err(), session)
+    };
     outcome.and(saved)
 }
 
@@ -44,7 +48,7 @@ fn visit(session: &mut Session) -> Result<()> {
     Ok(())
 }
 
-fn save(args: &Args, session: &mut Session) -> Result<()> {
+fn save(args: &Args, error: Option<&anyhow::Error>, session: &mut Session) -> Result<()> {
     let name = session.document.machine.started.replace(':', "").replace('T', "-");
     let name = format!("gpulab-{}", name.trim_end_matches('Z'));
     let folder = new_folder(args.save_in.as_deref().unwrap_or(Path::new("")), &name);
@@ -54,13 +58,19 @@ fn save(args: &Args, session: &mut Session) -> Result<()> {
     });
     let folder = folder.context("cannot make a folder for the results; name one with --save-in")?;
 
-    let write = |name: &str, bytes: &[u8]| Output::open(&folder.join(name))?.write(bytes);
-    let json = session.document.seal()?;
-    write("results.json", json.as_bytes())?;
-    write("results.csv", &spreadsheet::render(&session.document.results)?)?;
+    let write =
+        |name: &str, kind, bytes: &[u8]| Output::open(&folder.join(name), kind)?.write(bytes);
+    let run = session.document.seal(error)?;
+    let json = run.render()?;
+    write("results.json", Kind::Results, json.as_bytes())?;
+    write("results.csv", Kind::Csv, &spreadsheet::render(&run.results)?)?;
     let results = folder.join("results.json").display().to_string();
     session.remark(format_args!("\nResults: {results}"));
-    write("report.html", report::page(&[Stored::parse(&results, &json)?])?.as_bytes())?;
+    write(
+        "report.html",
+        Kind::Report,
+        report::page(&[Stored::parse(&results, &json)?])?.as_bytes(),
+    )?;
     session.remark(format_args!("Report:  {}", folder.join("report.html").display()));
     Ok(())
 }

@@ -3,9 +3,11 @@
 //! A worker is this same program. It reads one [`Job`] from its standard input, writes lines of
 //! JSON to its standard output, and ends as soon as that input closes, so it cannot outlive us.
 
+mod signals;
 mod supervisor;
 
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -16,6 +18,9 @@ use crate::{lab, launcher, machine};
 
 /// Set in a worker's environment.
 const MARK: &str = "GPULAB_WORKER";
+
+/// Whether this worker has been asked to save what it has, and end.
+static STOPPING: AtomicBool = AtomicBool::new(false);
 
 /// What a worker can be asked to do.
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,6 +66,8 @@ enum Message<T> {
     Reply(T),
     Progress(String),
     Unhurried,
+    /// Whether it has work that it would save if it were asked to stop.
+    Unsaved(bool),
     Failed(Failure),
 }
 
@@ -79,6 +86,19 @@ pub fn unhurried() {
     send(&Message::<()>::Unhurried);
 }
 
+/// Runs `work`, which an interruption does not cut off: it gets [`is_stopping`], and a while to save.
+pub fn saving<T>(work: impl FnOnce() -> T) -> T {
+    send(&Message::<()>::Unsaved(true));
+    let outcome = work();
+    send(&Message::<()>::Unsaved(false));
+    outcome
+}
+
+/// Whether the run was interrupted during [`saving`].
+pub fn is_stopping() -> bool {
+    STOPPING.load(SeqCst)
+}
+
 fn send(message: &Message<impl Serialize>) {
     if let Ok(line) = serde_json::to_string(message) {
         // The line starts afresh, in case a library has left one of its own unfinished.
@@ -93,11 +113,16 @@ pub fn is_worker() -> bool {
 
 /// Does the job on standard input, and ends the process.
 pub fn serve() -> ! {
+    signals::ignore();
     let work = || {
         let mut line = String::new();
         std::io::stdin().read_line(&mut line)?;
         std::thread::spawn(|| {
-            _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            // Any line after the job asks it to stop.
+            std::io::stdin()
+                .lines()
+                .map_while(Result::ok)
+                .for_each(|_| STOPPING.store(true, SeqCst));
             leave(Exit::Interrupted)
         });
         serde_json::from_str::<Job>(&line)?.work()

@@ -1,7 +1,9 @@
 //! Starting a worker and watching over it: its messages, its deadline, Ctrl-C and the GPU's health.
 
+use std::cell::Cell;
 use std::ffi::OsString;
 use std::io::Write;
+use std::pin::pin;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -9,37 +11,39 @@ use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, Command};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::process::{Child, ChildStderr, ChildStdin, Command};
 use tokio::time::{Instant, interval_at, sleep_until, timeout};
 
+use super::signals::Signals;
 use super::{Job, MARK, Message};
 use crate::exit::Exit;
 use crate::launcher::{ADDRESS_VARIABLE, Launch};
-use crate::progress;
 use crate::session::printable;
 use crate::telemetry::Telemetry;
+use crate::{progress, redact};
 
 /// How long a worker may say nothing. Its own waits are shorter; this ends one stuck in a library.
 const SILENCE: Duration = Duration::from_secs(120);
 /// How long the driver may take to clean up after a killed worker before we leave it to that.
 const REAPING: Duration = Duration::from_millis(1500);
+/// How long an interrupted worker may take to save. Slurm kills a job 30 s after it has asked.
+const SAVING: Duration = Duration::from_secs(25);
+/// How long to wait for the rest of what a worker that has ended wrote to standard error.
+const LAST_WORDS: Duration = Duration::from_millis(200);
 const SAMPLE_EVERY: Duration = Duration::from_millis(250);
 
 /// Runs workers, one at a time.
 pub struct Supervisor {
     runtime: tokio::runtime::Runtime,
-    /// Caught only from the first worker on, so that a command with none just dies of Ctrl-C.
-    interrupt: Option<Signal>,
-    /// Caught in a launcher's job, where it means that another process has failed.
-    terminate: Option<Signal>,
+    /// Caught only from the first worker on, so that a command with none just dies of them.
+    signals: Option<Signals>,
     verbose: bool,
 }
 
 impl Supervisor {
     pub fn new(verbose: bool) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { runtime, interrupt: None, terminate: None, verbose })
+        Ok(Self { runtime, signals: None, verbose })
     }
 
     pub fn run<T: DeserializeOwned>(
@@ -50,33 +54,72 @@ impl Supervisor {
         on_reply: impl FnMut(T),
     ) -> Result<()> {
         self.runtime.block_on(async {
-            let interrupt = match &mut self.interrupt {
-                Some(interrupt) => interrupt,
-                unset => unset.insert(signal(SignalKind::interrupt())?),
+            let signals = match &mut self.signals {
+                Some(signals) => signals,
+                unset => unset.insert(Signals::catch()?),
             };
-            if self.terminate.is_none()
-                && environment.iter().any(|(name, _)| name == ADDRESS_VARIABLE)
-            {
-                self.terminate = Some(signal(SignalKind::terminate())?);
-            }
-            let terminated = async { self.terminate.as_mut()?.recv().await };
+            let in_job = environment.iter().any(|(name, _)| name == ADDRESS_VARIABLE);
             let mut child = spawn(environment, self.verbose)?;
             tracing::debug!("started a worker, process {}", child.id().unwrap_or_default());
-            let outcome = tokio::select! {
-                biased;
-                _ = interrupt.recv() => Err(Exit::Interrupted.because("interrupted")),
-                outcome = converse(&mut child, job, telemetry, on_reply) => outcome,
-                Some(()) = terminated => Err(Exit::Hardware.because("the launcher ended the job")),
+            let log = child.stderr.take().map(|log| tokio::spawn(relay(log)));
+            let mut input = child.stdin.take().context("no pipes")?;
+            // A worker that dies before reading is reported by its exit status.
+            let line = serde_json::to_string(job)? + "\n";
+            _ = timeout(SILENCE, input.write_all(line.as_bytes())).await;
+
+            let unsaved = Cell::new(false);
+            let outcome = {
+                let mut conversation = pin!(converse(&mut child, &unsaved, telemetry, on_reply));
+                tokio::select! {
+                    biased;
+                    why = signals.next(in_job) => match unsaved.get() {
+                        true => let_save(conversation, &mut input, signals).await.and(Err(why)),
+                        false => Err(why),
+                    },
+                    outcome = &mut conversation => outcome,
+                }
             };
             tracing::debug!(
                 "the worker has {}",
                 if outcome.is_ok() { "finished" } else { "failed" }
             );
             // When a job fails, its launcher leaves about a second for saving the rows.
-            let hurried = outcome.is_err() && self.terminate.is_some();
+            let hurried = outcome.is_err() && in_job;
             _ = timeout(if hurried { Duration::ZERO } else { REAPING }, child.kill()).await;
+            if let Some(log) = log {
+                _ = timeout(LAST_WORDS, log).await;
+            }
             outcome
         })
+    }
+}
+
+/// Asks a worker to save and end, and waits for that or for another Ctrl-C.
+async fn let_save(
+    conversation: impl Future<Output = Result<()>>,
+    input: &mut ChildStdin,
+    signals: &mut Signals,
+) -> Result<()> {
+    _ = input.write_all(b"\n").await;
+    let asked = Instant::now();
+    // `timeout` and launchers send one signal twice.
+    let again = async {
+        while signals.interrupt.recv().await.is_some() && asked.elapsed() < Duration::from_secs(1) {
+        }
+    };
+    let unsaved = |why| Err(Exit::Interrupted.because(format!("interrupted, {why}")));
+    tokio::select! {
+        outcome = conversation => outcome,
+        () = sleep_until(asked + SAVING) => unsaved(format!("and nothing was saved in {SAVING:?}")),
+        () = again => unsaved("and again before anything was saved".into()),
+    }
+}
+
+/// Passes on what libraries write to a worker's standard error, so that it is redacted too.
+async fn relay(log: ChildStderr) {
+    let mut lines = BufReader::new(log).split(b'\n');
+    while let Ok(Some(line)) = lines.next_segment().await {
+        _ = writeln!(std::io::stderr(), "{}", printable(String::from_utf8_lossy(&line)));
     }
 }
 
@@ -86,6 +129,7 @@ fn spawn(environment: &[(String, OsString)], verbose: bool) -> Result<Child> {
     command.envs(verbose.then_some(("RUST_LOG", crate::VERBOSE))).envs(environment.iter().cloned());
     // In a group of its own it misses the terminal's Ctrl-C, which would look like a crash.
     command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
+    command.stderr(if redact::is_enabled() { Stdio::piped() } else { Stdio::inherit() });
     command
         .spawn()
         .map_err(|error| Exit::Hardware.because(format!("cannot start a worker: {error}")))
@@ -93,14 +137,11 @@ fn spawn(environment: &[(String, OsString)], verbose: bool) -> Result<Child> {
 
 async fn converse<T: DeserializeOwned>(
     child: &mut Child,
-    job: &Job,
+    unsaved: &Cell<bool>,
     telemetry: &mut Telemetry,
     mut on_reply: impl FnMut(T),
 ) -> Result<()> {
-    let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
-    // A worker that dies before reading is reported below, by its exit status.
-    _ = input.write_all((serde_json::to_string(job)? + "\n").as_bytes()).await;
-
+    let output = child.stdout.take().context("no pipes")?;
     let follows = Launch::detect()?.is_some_and(|launch| launch.rank > 0);
     let spinner = if follows { ProgressBar::hidden() } else { progress::spinner("starting") };
     let mut lines = BufReader::new(output).split(b'\n');
@@ -128,6 +169,7 @@ async fn converse<T: DeserializeOwned>(
                 doing = now;
             }
             Ok(Message::Unhurried) => may_hang = false,
+            Ok(Message::Unsaved(yes)) => unsaved.set(yes),
             Ok(Message::Failed(failure)) => return Err(failure.into()),
             Err(_) if line.is_empty() => continue,
             Err(error) if line.starts_with(b"{\"Reply\"") => return Err(error.into()),

@@ -1,12 +1,8 @@
 //! `--tune`: finding the best choice at each size, and keeping it under the machine's fingerprint.
 
-use std::fs::{File, TryLockError};
-use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use gpulab_collectives::race::{Case, Tuner};
 use gpulab_collectives::{Collective, DataType, Rule, Transport};
 use itertools::Itertools;
@@ -15,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::job::{Entry, Heat, Job};
 use super::race;
 use crate::field::Field;
-use crate::output::Output;
+use crate::output::{Kind, Output, lock};
 use crate::session::Session;
 use crate::units::{figure, size};
 use crate::{input, table, worker};
@@ -23,8 +19,6 @@ use crate::{input, table, worker};
 const FORMAT: u32 = 1;
 /// The largest file that is read.
 const MOST_BYTES: u64 = 16 << 20;
-/// How long to wait for another run to finish saving.
-const LOCK_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A tuning file.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -147,28 +141,8 @@ impl Tuning {
             tuned.push(new);
         }
         let text = serde_json::to_string_pretty(&Self { format: FORMAT, tuned })?;
-        Output::open(path)?.write(text + "\n")
+        Output::open(path, Kind::Tuning)?.write(text + "\n")
     }
-}
-
-/// Keeps other runs from saving to `path` until the file that this gives is closed.
-fn lock(path: &Path) -> Result<File> {
-    path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    let deadline = Instant::now() + LOCK_TIMEOUT;
-    while Instant::now() < deadline {
-        let file = File::options().append(true).create(true).open(path)?;
-        match file.try_lock() {
-            // Saving replaces the file, and a lock on the one that it replaced holds nobody off.
-            Ok(()) if file.metadata()?.ino() == path.metadata()?.ino() => return Ok(file),
-            Ok(()) | Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(20)),
-            // Some clusters' file systems have no locks.
-            Err(TryLockError::Error(why)) if why.kind() == ErrorKind::Unsupported => {
-                return Ok(file);
-            }
-            Err(TryLockError::Error(why)) => return Err(why.into()),
-        }
-    }
-    bail!("another run has kept it locked for {LOCK_TIMEOUT:?}")
 }
 
 /// Tunes the heat's cases, shows the winners, and adds them to the file at `path`.

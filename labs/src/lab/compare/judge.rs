@@ -1,7 +1,13 @@
 //! Telling a change from noise, and better from worse.
 
+use serde_json::Value;
+
 use super::pairs::Pair;
 use crate::results::{Row, Source, Status};
+
+/// The most noise that any spread excuses. One stray sample can make a spread as wide as it likes,
+/// but a median moves only if half of the samples do.
+const MOST_NOISE: f64 = 0.5;
 
 /// How a measurement has fared, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -10,6 +16,8 @@ pub enum Verdict {
     /// The new run's result is wrong, whatever the old one's was.
     Wrong,
     Timeout,
+    /// Its sums round otherwise, or agree where they differed, or differ where they agreed.
+    Numerics,
     Worse,
     /// It was measured, and now is skipped or absent.
     Missing,
@@ -52,12 +60,27 @@ pub fn judge(pair: Pair, tolerance: f64) -> Judged {
         (Some(Status::Timeout), ..) => (Verdict::Timeout, None),
         // How often a race is lost differs from run to run, and says nothing of the machine.
         _ if pair.old.is_some() && pair.new.is_some_and(is_flawed) => (Verdict::Same, None),
+        (_, Some(old), Some(new)) if !numerics(old, new, tolerance).is_empty() => {
+            (Verdict::Numerics, None)
+        }
         (_, Some(old), Some(new)) => weigh(old, new, tolerance),
         (_, Some(_), None) => (Verdict::Missing, None),
         (_, None, Some(_)) => (Verdict::New, None),
         (_, None, None) => (Verdict::NotRun, None),
     };
     Judged { pair, verdict, figures }
+}
+
+/// What has changed of all that `--numerics` found, in words.
+pub fn numerics(old: &Row, new: &Row, tolerance: f64) -> Vec<String> {
+    let before = old.more.get("numerics").and_then(Value::as_object).into_iter().flatten();
+    let change = |(field, was): (&String, &Value)| {
+        let is = new.more.get("numerics").map_or(&Value::Null, |now| &now[field]);
+        let close = |(was, is): (f64, f64)| (was - is).abs() <= tolerance * was.min(is);
+        let same = was.as_f64().zip(is.as_f64()).map_or(was == is, close);
+        (!same).then(|| format!("{field} was {was}, is {is}"))
+    };
+    before.filter_map(change).collect()
 }
 
 fn is_flawed(row: &Row) -> bool {
@@ -78,7 +101,7 @@ fn weigh<'a>(old: &'a Row, new: &'a Row, tolerance: f64) -> (Verdict, Option<Fig
     // With no spread to go by, a measurement gets the benefit of the doubt.
     let is_single = old.source != Source::Model && (old.spread.is_none() || new.spread.is_none());
     let least = if is_single { 2.0 * tolerance } else { tolerance };
-    let noise = least.max(old.spread.unwrap_or(0.0) + new.spread.unwrap_or(0.0));
+    let noise = least.max((old.spread.unwrap_or(0.0) + new.spread.unwrap_or(0.0)).min(MOST_NOISE));
 
     let ratio = if was == is { 1.0 } else { is / was };
     let gain = more_is_better(old, unit).map(|more| if more { ratio } else { 1.0 / ratio });

@@ -3,6 +3,7 @@
 mod judge;
 mod machines;
 mod pairs;
+mod problems;
 mod show;
 
 use std::path::PathBuf;
@@ -24,8 +25,9 @@ const MOST_LINES: usize = 30;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
-The exit status is 1 if a figure is worse or missing, a result is wrong or timed out, or NEW has a
-problem that OLD had not. It is 2 if the runs cannot be compared.
+The exit status is 1 if a figure is worse or missing, a result is wrong or timed out, a run is
+unfinished or unchecked, or NEW has fewer GPUs, other rounding, or a problem that OLD had not.
+It is 2 if the runs cannot be compared.
 
 Examples:
   gpulab compare known-good.json this-node.json
@@ -57,7 +59,13 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     ensure!(args.old != *"-" || args.new != *"-", "only one run can come from standard input");
     let (old, new) = (Stored::read(&args.old)?, Stored::read(&args.new)?);
     let pairs = pairs::pair(&old.results, &new.results);
-    check_alike(&old, &new, &pairs)?;
+    let missing = if args.allow_missing { Severity::Warning } else { Severity::Problem };
+    let faults = [&old, &new].into_iter().flat_map(problems::doubts);
+    let faults = faults.chain(problems::lost_gpus(&old, &new, missing)).collect_vec();
+    // Those are the likely reason why runs have nothing in common, and say more.
+    if !faults.iter().any(|fault| fault.severity == Severity::Problem) {
+        check_alike(&old, &new, &pairs)?;
+    }
     let judged = pairs.into_iter().map(|pair| judge::judge(pair, args.tolerance)).collect_vec();
     session.document.results.extend(judged.iter().map(show::row));
 
@@ -73,11 +81,13 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
         show_changes(&judged, args.all, most, session);
     }
     session.say("");
-    let findings = problems(&old, &new).into_iter().chain(conclusions(&judged, args));
-    findings.for_each(|finding| session.find(finding));
+    let findings = [faults, problems::restated(&old, &new), conclusions(&judged, missing)];
+    findings.into_iter().flatten().for_each(|finding| session.find(finding));
     if !session.document.findings.iter().any(|finding| finding.severity == Severity::Problem) {
-        let compared = counted(judged.iter().filter(|it| it.figures.is_some()).count(), "figure");
-        let message = format!("no regression in {compared}");
+        let message = match judged.iter().filter(|it| it.figures.is_some()).count() {
+            0 => "no regression in the hardware or the findings; the runs have no figures".into(),
+            figures => format!("no regression in {}", counted(figures, "figure")),
+        };
         session.find(Finding::new(Severity::Info, "no-regression", message));
     }
     Ok(())
@@ -90,6 +100,11 @@ fn text(value: &Value) -> String {
 
 /// Refuses runs of which a comparison would mean nothing. Two with no rows still have machines.
 fn check_alike(old: &Stored, new: &Stored, pairs: &[Pair]) -> Result<()> {
+    let is_blank = |run: &Stored| problems::gpus(run) == [0; 2] && run.findings.is_empty();
+    ensure!(
+        !pairs.is_empty() || !is_blank(old) || !is_blank(new),
+        "the runs hold nothing to compare"
+    );
     let both = pairs.iter().filter_map(|pair| pair.old.zip(pair.new));
     let mut from_figures = both.filter(|(old, _)| old.status == Status::Ok).peekable();
     if from_figures.peek().is_none() && !pairs.is_empty() {
@@ -160,30 +175,15 @@ fn say_if_cut(lines: usize, most: usize, session: &Session) {
     }
 }
 
-/// The new run's problems. Those of a kind that the old run had as often are only warnings.
-fn problems(old: &Stored, new: &Stored) -> Vec<Finding> {
-    let is_problem = |finding: &&Finding| finding.severity == Severity::Problem;
-    let [before, now] =
-        [old, new].map(|run| run.findings.iter().filter(is_problem).counts_by(|it| &it.code));
-    let restate = |Finding { code, message, .. }: &Finding| {
-        if before.get(code) < now.get(code) {
-            Finding::new(Severity::Problem, code, format!("in the new run, {message}"))
-        } else {
-            Finding::new(Severity::Warning, code, format!("as in the old run, {message}"))
-        }
-    };
-    new.findings.iter().filter(is_problem).map(restate).collect()
-}
-
-fn conclusions(judged: &[Judged], args: &Args) -> Vec<Finding> {
-    let (missing, if_meant) = match args.allow_missing {
-        true => (Severity::Warning, ""),
-        false => (Severity::Problem, "; if that is meant, give --allow-missing"),
-    };
+/// `missing` is how much a missing row matters.
+fn conclusions(judged: &[Judged], missing: Severity) -> Vec<Finding> {
+    let if_meant =
+        if missing == Severity::Problem { "; if that is meant, give --allow-missing" } else { "" };
     let unsure = "; measure again on a quiet machine, or with more samples";
     let kinds = [
         (Verdict::Wrong, Severity::Problem, "wrong-result", "a wrong result in", ""),
         (Verdict::Timeout, Severity::Problem, "timed-out", "a timeout in", ""),
+        (Verdict::Numerics, Severity::Problem, "numerics-changed", "other rounding in", ""),
         (Verdict::Worse, Severity::Problem, "regression", "a regression beyond the noise in", ""),
         (Verdict::Missing, missing, "rows-missing", "no new figure for", if_meant),
         (Verdict::Noisy, Severity::Warning, "too-noisy", "too wide a spread to judge", unsure),

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::judge::{Judged, Verdict};
+use super::judge::{self, Judged, Verdict};
 use super::pairs::identity;
 use super::text;
 use crate::results::{Row, Source, Status};
@@ -110,6 +110,9 @@ fn note(judged: &Judged) -> Option<String> {
         return new.reason.clone();
     }
     let old = judged.pair.old.filter(|old| old.status == Status::Ok)?;
+    if judged.verdict == Verdict::Numerics {
+        return Some(judge::numerics(old, new, 0.0).join("\n  "));
+    }
     let conditions = |row: &Row| {
         let own = CONDITIONS.map(|field| (field, row.more.get(field).map(text)));
         own.into_iter().chain([("bytes", row.bytes.map(size)), ("unit", row.unit.clone())])

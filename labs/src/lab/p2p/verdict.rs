@@ -1,6 +1,8 @@
 //! Saying whether the figures are normal.
 
 use gpulab_p2p::{Figure, Lab};
+use gpulab_topology::Path;
+use itertools::Itertools;
 
 use super::bench::{Bench, Point};
 use crate::results::{Finding, Severity, Source};
@@ -17,21 +19,35 @@ const PLAIN: [&str; 4] = [
 const LEAST_BYTES: u64 = 16 << 20;
 /// Packet headers leave a healthy link 65% to 95% of its ceiling.
 const NORMAL_SHARE: f64 = 0.6;
+/// The share of its ceiling that is asked of a pair through a CPU, however slow the like pairs are.
+const LEAST_THROUGH_CPU: f64 = 0.25;
 
 impl Bench {
-    /// Judges the plain copies by the one that is furthest below its ceiling.
+    /// Judges the plain copies by the one that is furthest below what it should reach.
     pub(super) fn verdict(&self, points: &[Point]) -> Option<Finding> {
         let telling = |figure: &&Figure| !figure.staged && figure.bytes >= Some(LEAST_BYTES);
         let plain = points.iter().filter(|point| PLAIN.contains(&point.case.name.as_str()));
-        let shares = plain.filter_map(|point| {
-            Some((point, point.reading.as_ref().ok().filter(telling)?.value / point.ceiling?))
+        let rates = plain.filter_map(|point| {
+            Some((point, point.reading.as_ref().ok().filter(telling)?.value, self.cpu_path(point)))
         });
-        let (worst, share) = shares.min_by(|a, b| a.1.total_cmp(&b.1))?;
+        let rates = rates.collect_vec();
+        let shares = rates.iter().filter_map(|&(point, rate, path)| {
+            // A CPU passes on less than its links carry, so only the pairs like it are a measure.
+            let like = rates.iter().filter(|it| it.2 == path && it.0.case.name == point.case.name);
+            let like = like.map(|it| it.1).sorted_by(f64::total_cmp).collect_vec();
+            let goal = match path {
+                Some(_) => like[like.len() / 2].max(LEAST_THROUGH_CPU * point.ceiling?),
+                None => point.ceiling?,
+            };
+            Some((point, rate / goal, goal, path))
+        });
+        let (worst, share, goal, path) = shares.min_by(|a, b| a.1.total_cmp(&b.1))?;
         let (from, to) = self.ends(worst);
         let evidence = format!(
-            "the weakest plain copy, {from} to {to}, gets {:.0}% of {} GB/s",
+            "the weakest plain copy, {from} to {to}, gets {:.0}% of {} GB/s{}",
             100.0 * share,
-            units::figure(worst.ceiling?)
+            units::figure(goal),
+            path.map(|path| format!(" for a pair through the CPU ({path})")).unwrap_or_default()
         );
         let link = if worst.case.lab() == Lab::Dma { "host" } else { "peer" };
         let (severity, code, conclusion) = match share {
@@ -40,6 +56,15 @@ impl Bench {
         };
         let finding = Finding::new(severity, &format!("{link}-rate-{code}"), evidence + conclusion);
         (self.source() == Source::Gpu).then_some(finding)
+    }
+
+    /// The path between a cell's two GPUs, if it leads through a CPU.
+    fn cpu_path(&self, point: &Point) -> Option<Path> {
+        let flow = point.case.flows(point.cell)[0];
+        let [from, to] = [flow.from.rank, flow.to.rank]
+            .map(|rank| self.topology.find(&self.gpus[rank].uuid, &self.gpus[rank].pci));
+        let path = *self.topology.paths.get(from?)?.get(to?)?;
+        (point.case.lab() == Lab::P2p && path.crosses_cpu()).then_some(path)
     }
 
     /// Warns of each GPU whose own NUMA node this process may not use.

@@ -18,12 +18,12 @@ mod verdict;
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::run::Run;
-use crate::output::Output;
+use crate::output::{Kind, Output};
 use crate::session::Session;
 use crate::stored::Stored;
 
@@ -49,21 +49,14 @@ pub struct Args {
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let Args { results, out } = args;
-    // `--out *.json` takes the first of the results for the page's name.
-    let holds_results = out.is_file() && out.extension().is_some_and(|it| it == "json");
-    ensure!(
-        !holds_results,
-        "--out would replace the results in {}; name another file, such as report.html",
-        out.display()
-    );
+    let output = Output::open(out, Kind::Report)?;
     let files: Vec<_> = results.iter().unique().map(|path| Stored::read(path)).try_collect()?;
-    let output = Output::open(out)?;
-    let to_file = !output.is_standard_output();
+    let (to_file, out) = (!output.is_standard_output(), output.path().to_owned());
     output.write(page(&files)?)?;
     if to_file {
         session.say(format_args!("The report is in {}.", out.display()));
     }
-    session.pass_on(&files)
+    session.pass_on("report", &files)
 }
 
 /// The page for these runs.

@@ -8,6 +8,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::lab::topology::view::counted;
+use crate::redact::variables::WITHHELD;
 use crate::results::{Row, Source, Status};
 use crate::stored::Stored;
 
@@ -154,7 +155,7 @@ fn command(machine: &Value) -> Option<String> {
     let is_label = |name: &str| name.ends_with("_VERSION") || name.ends_with("_HOME");
     let variables = machine["environment"].as_object().into_iter().flatten();
     let variables = variables
-        .filter(|(name, _)| is_name(name) && !is_label(name))
+        .filter(|(name, value)| is_name(name) && !is_label(name) && *value != WITHHELD)
         .filter_map(|(name, value)| Some(format!("{name}={}", quoted([value.as_str()?])?)));
     Some(variables.chain([quoted(words).filter(|line| !line.is_empty())?]).join(" "))
 }

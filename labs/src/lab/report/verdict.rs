@@ -9,6 +9,7 @@ use maud::{Markup, html};
 use super::figure::badge;
 use super::run::{Run, grouped};
 use crate::lab::topology::view::counted;
+use crate::outcome::{UNCHECKED, UNFINISHED};
 use crate::results::{Finding, Row, Severity, Source, Status};
 use crate::units;
 
@@ -29,9 +30,12 @@ pub fn section(runs: &[Run]) -> Markup {
     let sources = grouped(good.map(|row| (row.source, ())));
     let has = |source| sources.contains_key(&source);
     let measured = [Source::Gpu, Source::SharedGpu, Source::Imported].into_iter().any(has);
+    let coded = |code| findings.iter().filter(|(_, it)| it.code == code).count();
     let (tone, verdict) = match () {
-        _ if wrong + problems > 0 => (Severity::Problem, "Something is wrong"),
+        _ if wrong + problems > coded(UNFINISHED) => (Severity::Problem, "Something is wrong"),
         _ if late > 0 => (Severity::Problem, "Something timed out"),
+        _ if problems > 0 => (Severity::Problem, "A run did not finish"),
+        _ if coded(UNCHECKED) > 0 => (Severity::Warning, "Results were not checked"),
         _ if warnings > 0 => (Severity::Warning, "Nothing failed, but there are warnings"),
         _ if measured => (Severity::Info, "Nothing wrong was found"),
         _ if has(Source::Host) => {

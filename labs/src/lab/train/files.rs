@@ -9,7 +9,7 @@ use safetensors::tensor::{Dtype, TensorView};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::output::Output;
+use crate::output::{Kind, Output};
 use crate::results::Row;
 
 /// The version of the tensors' names and layout, and of the metadata.
@@ -17,11 +17,17 @@ const VERSION: u32 = 1;
 const MOST_BATCH_BYTES: usize = 1 << 30;
 
 /// Refuses a destination that cannot be written.
-pub fn check(path: &Path) -> Result<()> {
+pub fn check(path: &Path, kind: Kind) -> Result<()> {
     ensure!(path != Path::new("-"), "--trace, --save and --export need the name of a file");
     // Opening a pipe and closing it again would end its reader.
     let is_pipe = path.exists() && !path.is_file() && !path.is_dir();
-    if is_pipe { Ok(()) } else { Output::open(path).map(drop) }
+    let is_shown = !is_pipe && Output::open(path, kind)?.is_standard_output();
+    // A worker saves them, and its standard output is not the user's.
+    ensure!(
+        !is_shown || kind != Kind::Weights,
+        "weights cannot go to standard output; name a file"
+    );
+    Ok(())
 }
 
 /// Writes weights that have been trained for `steps`.
@@ -57,7 +63,8 @@ fn write_tensors(
         tensors.push((&tensor.name, view));
     }
     let metadata = [("gpulab".into(), about.to_string())];
-    Output::open(path)?.write(safetensors::serialize(tensors, Some(metadata.into()))?)
+    Output::open(path, Kind::Weights)?
+        .write(safetensors::serialize(tensors, Some(metadata.into()))?)
 }
 
 /// Writes the `timeline` rows in Chrome's trace event format: a process for each, with a thread
@@ -85,5 +92,5 @@ pub fn trace(path: &Path, rows: &[Row]) -> Result<()> {
         }
     }
     let trace: Value = json!({ "traceEvents": events, "displayTimeUnit": "ms" });
-    Output::open(path)?.write(trace.to_string() + "\n")
+    Output::open(path, Kind::Trace)?.write(trace.to_string() + "\n")
 }

@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs::Encoding;
 use gpulab_train::{Footprint, Settings, Text};
 use itertools::Itertools;
 
@@ -18,10 +19,14 @@ const MOST_TEXT_BYTES: u64 = 4 << 30;
 /// What a rank needs beside the model: the communicator's queues, and cuBLAS's workspace.
 const OVERHEAD_BYTES: usize = 128 << 20;
 
-/// The bytes of a text.
+/// The bytes of a text: in UTF-8 if it starts with a byte-order mark, and else as they are.
 pub fn read(path: Option<&Path>) -> Result<Cow<'static, [u8]>> {
     let Some(path) = path else { return Ok(BUILT_IN.into()) };
-    Ok(fs::read(path).with_context(|| format!("cannot read {}", path.display()))?.into())
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(match Encoding::for_bom(&bytes) {
+        Some((encoding, _)) => encoding.decode(&bytes).0.into_owned().into_bytes().into(),
+        None => bytes.into(),
+    })
 }
 
 /// The length of a text, if it will do.
@@ -35,9 +40,9 @@ pub fn measure(path: Option<&Path>, context: usize) -> Result<usize> {
         // Each worker reads it again, which a pipe would not allow.
         ensure!(file.is_file(), "it is not a regular file");
         ensure!(file.len() <= MOST_TEXT_BYTES, "it is over the limit of 4 GiB");
-        fs::File::open(path)?;
-        Text::check(file.len() as usize, context)?;
-        Ok(file.len() as usize)
+        let length = read(Some(path))?.len();
+        Text::check(length, context)?;
+        Ok(length)
     };
     measure().with_context(|| format!("cannot train on {}", path.display()))
 }

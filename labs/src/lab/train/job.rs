@@ -1,6 +1,6 @@
 //! The worker's side: training, and the studies. It replies with rows.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpulab_collectives::{Collective, Communicator, DataType, Spec};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::prediction::Prices;
 use super::rows::Pace;
 use super::{files, input};
+use crate::exit::Exit;
 use crate::field::{Field, Variant};
 use crate::results::Status;
 use crate::worker::{self, progress, reply};
@@ -94,16 +95,11 @@ impl Job {
         steps: usize,
         save: &Option<PathBuf>,
     ) -> Result<()> {
-        let mut pace = Pace::default();
-        for (step, batch) in text.batches(self.seed).take(steps).enumerate() {
-            progress(format_args!("step {step} of {steps}"));
-            let Step { loss, timelines } = trainer.step(&batch)?;
-            reply(&self.loss_row("loss", loss).with("step", step));
-            if !loss.is_finite() {
-                return Ok(());
-            }
-            pace.add(timelines);
-        }
+        let pace = match save {
+            Some(path) => worker::saving(|| self.steps(trainer, text, steps, Some(path))),
+            None => self.steps(trainer, text, steps, None),
+        };
+        let Some(pace) = pace? else { return Ok(()) };
         self.reply_with_times("step", trainer, &pace);
         pace.last.iter().enumerate().for_each(|(rank, t)| reply(&self.timeline_row(rank, t)));
 
@@ -120,18 +116,54 @@ impl Job {
         let why =
             format!("rank 0's weights differ from those of rank {}", strays.iter().join(", "));
         reply(&if strays.is_empty() { row } else { row.failed(Status::Wrong, why) });
-        if let Some(path) = save {
-            progress("saving the weights");
-            let weights = trainer.weights()?;
-            if self.field.leads() {
-                files::save(path, &self.settings, &weights, steps)?;
-            }
-        }
         if self.settings.strategy == Strategy::Tensor {
             progress("decoding");
             reply(&self.decode_row(&trainer.decode(b' ', self.seed)?));
         }
         Ok(())
+    }
+
+    /// Takes the steps, or as many as come before an interruption, and saves the weights. Gives
+    /// nothing if the loss has ceased to be a number.
+    fn steps(
+        &self,
+        trainer: &mut Trainer,
+        text: Text,
+        steps: usize,
+        save: Option<&Path>,
+    ) -> Result<Option<Pace>> {
+        let (mut pace, mut done, mut stopped) = (Pace::default(), 0, false);
+        for batch in text.batches(self.seed).take(steps) {
+            progress(format_args!("step {done} of {steps}"));
+            let Step { loss, timelines } = trainer.step(&batch)?;
+            reply(&self.loss_row("loss", loss).with("step", done));
+            if !loss.is_finite() {
+                return Ok(None);
+            }
+            pace.add(timelines);
+            (done, stopped) = (done + 1, save.is_some() && self.is_stopping()?);
+            if stopped {
+                break;
+            }
+        }
+        let Some(path) = save else { return Ok(Some(pace)) };
+        progress("saving the weights");
+        let weights = trainer.weights()?;
+        if self.field.leads() {
+            files::save(path, &self.settings, &weights, done)?;
+        }
+        if stopped || self.is_stopping()? {
+            let why =
+                format!("interrupted; the weights after {done} steps are in {}", path.display());
+            return Err(Exit::Interrupted.because(why));
+        }
+        Ok(Some(pace))
+    }
+
+    /// Whether any rank was interrupted. All must stop after the same step.
+    fn is_stopping(&self) -> Result<bool> {
+        let Some(ticket) = self.field.ticket() else { return Ok(worker::is_stopping()) };
+        Ok(ticket.join()?.share(&worker::is_stopping())?.contains(&true))
     }
 
     fn time_bucket(&self, trainer: &mut Trainer, text: Text) -> Result<()> {

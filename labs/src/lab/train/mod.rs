@@ -22,6 +22,7 @@ use self::job::Task;
 use crate::exit::Exit;
 use crate::field::{Baseline, Field, Variant};
 use crate::machine::Cuda;
+use crate::output::Kind;
 use crate::results::{Finding, Row, Severity};
 use crate::session::Session;
 use crate::units::figure;
@@ -38,8 +39,9 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let footprint = input::fit(&settings, &field, text_bytes)?;
     let jobs = jobs(args, &field, &settings, session)?;
     if field.leads() {
-        let mut outputs = [&args.trace, &args.save, &args.export].into_iter().flatten();
-        outputs.try_for_each(|path| files::check(path))?;
+        session.check_outputs()?;
+        args.trace.iter().try_for_each(|path| files::check(path, Kind::Trace))?;
+        args.save.iter().chain(&args.export).try_for_each(|it| files::check(it, Kind::Weights))?;
         if let Some(path) = &args.export {
             let bytes = input::read(args.text.as_deref())?;
             files::export(path, &settings, Text::new(&bytes, &settings)?, args.seed, args.steps)?;
@@ -59,6 +61,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     for row in rows.iter().filter(|row| row.case == "step") {
         let times = row.more.get("rank_compute_us").map(Vec::deserialize).transpose()?;
         let what = format!("{}'s compute", row.variant);
+        let times = times.map(|times| for_equal_work(times, &settings));
         if let Some(finding) = times.and_then(|times| field.straggler(&what, &times)) {
             session.find(finding);
         }
@@ -67,6 +70,16 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let traced =
         args.trace.iter().filter(|_| has_timeline).try_for_each(|t| files::trace(t, &rows));
     outcome.and(traced)
+}
+
+/// Each rank's time, with allowance for those that have fewer heads or sequences than the slowest.
+fn for_equal_work(times: Vec<f64>, settings: &Settings) -> Vec<f64> {
+    let work = |rank| settings.shares(rank, times.len()).map(|it| it.len() as f64).iter().product();
+    let Some(slowest) = times.iter().copied().position_max_by(f64::total_cmp) else { return times };
+    let most: f64 = work(slowest);
+    let scaled =
+        |(rank, &time): (usize, &f64)| (time * most / work(rank)).clamp(time, times[slowest]);
+    times.iter().enumerate().map(scaled).collect()
 }
 
 /// The blocks for each rank that fill the fullest GPU.
@@ -190,4 +203,31 @@ fn start(job: &Job, steps: usize, session: &mut Session) -> Result<()> {
     });
     session.document.results.extend(rows);
     outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        args: Args,
+    }
+
+    #[test]
+    fn a_rank_with_more_to_do_is_no_straggler() {
+        let field = Field::on(&[0, 1, 2]);
+        for options in ["--strategy tensor --heads 4", "--batch 4"] {
+            let line = Line::parse_from(["train"].into_iter().chain(options.split(' ')));
+            let settings = line.args.settings(&field).unwrap();
+            let straggles = |times: [f64; 3]| {
+                field.straggler("", &for_equal_work(times.into(), &settings)).is_some()
+            };
+            assert!(!straggles([19.0, 10.0, 10.0]) && !straggles([11.0, 10.0, 10.0]));
+            assert!(straggles([30.0, 10.0, 10.0]) && straggles([19.0, 10.0, 30.0]));
+        }
+    }
 }

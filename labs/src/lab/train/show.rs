@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
+use crate::redact;
 use crate::results::{Row, Source, Status};
 use crate::table::{paragraph, render};
 use crate::units::{figure, size};
@@ -83,8 +84,11 @@ fn decoding(rows: &[&Row]) -> String {
         [row.variant.clone(), row.source.to_string()].into_iter().chain(figures).collect()
     };
     let sample: String = word(rows[0], "text").chars().take(64).collect();
+    // A model repeats what it has read.
+    let sample =
+        if redact::is_enabled() { String::new() } else { format!("\nIt wrote {sample:?}") };
     format!(
-        "Decoding a byte at a time, with {} all-reduces of {} for each\n{}\nIt wrote {sample:?}",
+        "Decoding a byte at a time, with {} all-reduces of {} for each\n{}{sample}",
         number(rows[0], "all_reduces"),
         size(rows[0].bytes.unwrap_or_default()),
         render(["", "source", "tokens/s", "µs each"], rows.iter().map(line), 2)
