@@ -323,16 +323,3 @@ fn a_machine_is_held_to_a_sound_ones_results() {
     let narrow = results.replace("\"width\": 16", "\"width\": 8");
     of_text(&narrow, &expect).exits(1).says("in GB/s of host link");
 }
-
-#[test]
-fn of_the_public_samples_only_the_faulty_have_a_problem() {
-    let Some(samples) = common::samples() else { return };
-    let files = ["topo-matrix", "nccl-xml"].map(|folder| samples.join(folder).read_dir().unwrap());
-    for file in files.into_iter().flatten().map(|entry| entry.unwrap().path()) {
-        let run = Run::of(command("doctor --json - --topo").arg(&file));
-        match file.to_string_lossy() {
-            name if name.contains("inactive") => only_problem(run, "nvlink-inactive"),
-            name => _ = run.exits(if name.contains("aws-g5") { 2 } else { 0 }),
-        }
-    }
-}

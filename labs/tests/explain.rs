@@ -1,56 +1,10 @@
 //! `gpulab explain` on small logs of our own: how they are read, and what is said of them.
 
 mod common;
+mod explaining;
 
 use common::{Run, without_gpu};
-use serde_json::Value;
-
-const ALL_REDUCE: &str = include_str!("fixtures/explain/all-reduce.txt");
-const OLD_ALL_GATHER: &str = include_str!("fixtures/explain/old-all-gather.txt");
-const NVBANDWIDTH: &str = include_str!("fixtures/explain/nvbandwidth.txt");
-const P2P_TEST: &str = include_str!("fixtures/explain/p2p-test.txt");
-
-fn explain(log: impl AsRef<[u8]>, options: &str) -> Run {
-    let file = tempfile::NamedTempFile::new().expect("there is a temporary folder");
-    std::fs::write(&file, log).expect("it has room");
-    Run::of(without_gpu(&format!("explain --json - {options}")).arg(file.path()))
-}
-
-/// Asserts that there is this finding, and gives its message.
-#[track_caller]
-fn finding(run: &Run, severity: &str, code: &str) -> String {
-    let json = run.json();
-    let mut all = json["findings"].as_array().into_iter().flatten();
-    let found = all.find(|finding| finding["code"] == code && finding["severity"] == severity);
-    found.unwrap_or_else(|| panic!("no {severity} {code}: {:#}", json["findings"]))["message"]
-        .to_string()
-}
-
-/// The rows, without their line numbers.
-fn figures(log: impl AsRef<[u8]>) -> Vec<Value> {
-    let mut rows = explain(log, "").exits(0).rows();
-    rows.iter_mut().for_each(|row| row["line"] = Value::Null);
-    rows
-}
-
-fn each_line(log: &str, change: impl Fn(&str) -> String) -> String {
-    log.lines().map(|line| change(line) + "\n").collect()
-}
-
-fn without(log: &str, word: &str) -> String {
-    log.lines().filter(|line| !line.contains(word)).map(|line| format!("{line}\n")).collect()
-}
-
-/// The all-reduce log with its largest size at this bus bandwidth.
-fn all_reduce_at(bus: f64) -> String {
-    let (bytes, algorithm) = (1u64 << 32, bus / 1.75);
-    let figures = format!("{:.1} {algorithm:.2} {bus:.2} 0", bytes as f64 / algorithm / 1e3);
-    let row = format!("{bytes} {} float sum -1 {figures} {figures}", bytes / 4);
-    each_line(
-        ALL_REDUCE,
-        |line| if line.contains("  4294967296") { row.clone() } else { line.into() },
-    )
-}
+use explaining::*;
 
 #[test]
 fn imports_both_placements_of_every_row() {
@@ -68,27 +22,37 @@ fn imports_both_placements_of_every_row() {
 
 #[test]
 fn reads_a_log_however_it_was_saved() {
-    let forms: [fn(&str) -> String; 9] = [
+    let forms: [fn(&str) -> String; 17] = [
         |line| format!("{line}\r"),
         |line| format!("[1,0]<stdout>:{line}"),
         |line| format!(" 0: {line}"),
         |line| format!("[pod/test-1/main] 2026-01-05T10:00:00.123Z {line}"),
+        |line| format!("Mon Jan  5 10:00:00 2026<stdout>:{line}"),
+        |line| format!("[Mon Jan  5 10:00:00 2026][prterun-a-7@1,0]<stdout>: {line}"),
+        |line| format!("Jan 05 10:00:00 alpha bench.sh[41]: {line}"),
+        |line| format!("\x1b[36m(Worker pid=41, ip=192.0.2.1)\x1b[0m {line}"),
+        |line| format!("2026-01-05T10:00:00.123456789+01:00 stdout F {line}"),
+        |line| format!("alpha: 2026-01-05 10:00:00,123 - INFO - {line}"),
+        |line| format!("[1,0]<stdout>:{}", line.replace("  -1 ", "  -1[1,0]<stdout>: ")),
+        |line| regex::Regex::new(r"(\d)\.(\d)").unwrap().replace_all(line, "$1,$2").into(),
         |line| format!("\x1b[32m{line}\x1b[0m"),
         |line| format!("> {}\n", line.replace(' ', "\u{a0}")),
         |line| line.trim_start_matches('#').split_whitespace().collect::<Vec<_>>().join("\t"),
         |line| line.replace('<', "&lt;").replace('>', "&gt;").replace(' ', "&nbsp;") + "<br>",
         |line| format!("{line}\n7a1ab0:900:901 [3] NCCL INFO Connected all rings"),
     ];
-    for log in [ALL_REDUCE, OLD_ALL_GATHER, NVBANDWIDTH, P2P_TEST] {
-        let clean = figures(log);
-        for (index, form) in forms.iter().enumerate() {
-            assert_eq!(figures(each_line(log, form)), clean, "form {index} of {log}");
-        }
-        let utf16 =
-            format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-        assert_eq!(figures(utf16), clean);
-        assert_eq!(figures([b"r\xe9sultats\n", log.as_bytes()].concat()), clean);
+    let links = include_str!("../../topology/tests/files/nvlink.txt");
+    let others = [OLD_ALL_GATHER, NVBANDWIDTH, P2P_TEST, links, &fixture("info-lines-only")];
+    let log = &format!("{ALL_REDUCE}{}", others.concat());
+    let read = |log: &[u8]| (figures(log), explain(log, "").json()["findings"].take());
+    let clean = read(log.as_bytes());
+    for (index, form) in forms.iter().enumerate() {
+        assert_eq!(read(each_line(log, form).as_bytes()), clean, "form {index}");
     }
+    let utf16: Vec<_> =
+        format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(read(&utf16), clean);
+    assert_eq!(read(&[b"r\xe9sultats\n", log.as_bytes()].concat()), clean);
 }
 
 #[test]
@@ -247,9 +211,10 @@ fn reads_nvlink_status() {
 
 #[test]
 fn refuses_other_files_and_huge_ones() {
-    for other in [&b""[..], b"hello\n1 2 3\n", b"\x00\xff\xfe\x01", b"GPU0 GPU1\nGPU0 X NV2\n"] {
+    for other in [&b""[..], b"hello\n1 2 3\n", b"\x00\xff\xfe\x01", b"GPU 0: H100\n"] {
         explain(other, "").exits(2).says("expected the output of nccl-tests, nvbandwidth");
     }
+    explain("GPU0 GPU1\nGPU0 X NV2\n", "").exits(2).says("cut short");
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(257 << 20).unwrap();
     Run::of(without_gpu("explain").arg(huge.path())).exits(2).says("limit of 256 MiB");

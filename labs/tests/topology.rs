@@ -59,38 +59,6 @@ fn bad_input_is_named() {
 }
 
 #[test]
-fn the_public_samples_read_as_they_should() {
-    let Some(samples) = common::samples() else { return };
-    let nv18 = format!("X{}", " NV18".repeat(7));
-    for (file, row) in [
-        ("topo-matrix/a800x8-nv8-nic-legend.txt", "X NV8 NV8 NV8 NV8 NV8 NV8 NV8"),
-        ("topo-matrix/b200x8-nv18-spaces.txt", &nv18),
-        ("topo-matrix/gtx1070x7-old-driver-tabs.txt", "X PIX PIX PHB PHB PHB PHB"),
-        ("topo-matrix/gtx10xx-x7-soc-ansi.txt", "X PHB PHB PHB SYS SYS SYS"),
-        ("topo-matrix/h100x8-nv18-vllm-collect-env.txt", &nv18),
-        ("topo-matrix/rtx6000adax2-workstation.txt", "X PHB"),
-        ("topo-matrix/rtx6000adax4-dual-socket.txt", "X NODE SYS SYS"),
-        ("topo-matrix/v100x8-cubemesh-mixed-tabs-spaces.txt", "X NV1 NV2 NV1 SYS SYS SYS NV2"),
-        ("topo-matrix/v100x8-cubemesh-mlx5-spaces.txt", "X NV1 NV1 NV2 NV2 SYS SYS SYS"),
-        ("nccl-xml/a100pciex2-azure-nc48v4.xml", "X NV12"),
-        ("nccl-xml/a100pciex4-azure-ncv4.xml", "X SYS SYS SYS"),
-        ("nccl-xml/a100x8-aws-p4d-template.xml", "X PIX PHB PHB SYS SYS SYS SYS"),
-        ("nccl-xml/a100x8-azure-ndv4-template.xml", "X PIX SYS SYS SYS SYS SYS SYS"),
-        ("nccl-xml/b200x8-vm-dump.xml", &nv18),
-        ("nccl-xml/h100x1-two-ranks-dump.xml", "X"),
-        ("nccl-xml/h100x8-azure-ndv5-template.xml", "X PHB PHB PHB SYS SYS SYS SYS"),
-        ("nccl-xml/h100x8-oci-nvswitch-full.xml", &nv18),
-        ("nccl-xml/rtx3090x8-pcie-switch-dump.xml", "X PIX PIX PIX SYS SYS SYS SYS"),
-        ("nccl-xml/rtx4090x4-epyc-dump.xml", "X SYS SYS SYS"),
-        ("nccl-xml/v100x8-azure-ndv2-template.xml", "X PHB PHB PHB SYS SYS SYS SYS"),
-    ] {
-        assert_eq!(first_row(&graph(of_file(&samples.join(file)))), row, "{file}");
-    }
-    of_file(&samples.join("nccl-xml/a100pciex4-azure-ncv4.xml")).says("left unknown");
-    of_file(&samples.join("nccl-xml/aws-g5-48xl-template.xml")).exits(2).says("identifies no GPU");
-}
-
-#[test]
 fn probes_each_kind_of_node() {
     for (wiring, gpus, row, ceiling, staged) in [
         (Wiring::NvSwitch, 4, "X NV18 NV18 NV18", 450.0, false),

@@ -3,7 +3,7 @@
 use gpulab_topology::{Link, Topology};
 use itertools::{Itertools, iproduct};
 
-use super::constants::switch_efficiency;
+use super::constants::{Spread, switch_efficiency};
 use super::routing::{Router, choose};
 use super::wires::{Leg, Way, Wires};
 use super::{Error, MAX_RANKS, MAX_SCHEDULE_RANKS, Medium, Setup};
@@ -151,6 +151,16 @@ impl Cluster {
         match self.setup.nodes {
             1 => self.local.clone(),
             _ => Wiring::nodes_of(self.ranks(), self.per_node),
+        }
+    }
+
+    pub(super) fn spread(&self) -> Spread {
+        let linked = self.ways[Router::Nccl as usize].iter().all(|way| way.nvlink);
+        match self.setup.nodes {
+            _ if self.textbook => Spread::NONE,
+            1 if linked && self.seats.len() == self.per_node => Spread::NVLINK,
+            1 => Spread::PCIE,
+            _ => Spread::NETWORK,
         }
     }
 

@@ -48,6 +48,25 @@ impl Constants {
     }
 }
 
+/// By what factors sound machines of one kind are faster and slower than the model.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Spread {
+    /// For the time that does not grow with the size.
+    pub latency: [f64; 2],
+    /// For the time that does.
+    pub streaming: [f64; 2],
+}
+
+impl Spread {
+    pub const NONE: Self = Self { latency: [1.0; 2], streaming: [1.0; 2] };
+    /// Logs, as are the rest.
+    pub const NVLINK: Self = Self { latency: [0.6, 2.0], streaming: [0.9, 1.2] };
+    pub const PCIE: Self = Self { latency: [0.5, 2.0], streaming: [0.7, 1.5] };
+    pub const NETWORK: Self = Self { latency: [0.6, 5.0], streaming: [0.8, 1.4] };
+    /// The rate of sends and receives follows the channels that NCCL gives each peer.
+    pub const SEND_RECV: [f64; 2] = [0.6, 2.0];
+}
+
 /// How a receiver learns that data has arrived.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Protocol {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::constants::{DRAIN_US, LAUNCH_US, Protocol};
+use super::constants::{DRAIN_US, LAUNCH_US, Protocol, Spread};
 use super::{Cluster, LinkLoad};
 use crate::Collective;
 
@@ -17,6 +17,7 @@ pub struct Cost {
     drain_us: f64,
     /// The time that the host needs to queue one call.
     launch_us: f64,
+    spread: Spread,
 }
 
 /// An algorithm under one protocol.
@@ -53,6 +54,8 @@ impl Hops {
 pub struct Prediction<'a> {
     /// The time of one call.
     pub time_us: f64,
+    /// The least and the most that it takes on sound machines of this kind.
+    pub range_us: [f64; 2],
     /// Bus bandwidth, as nccl-tests counts it.
     pub bus_gbs: f64,
     /// The bus bandwidth of this algorithm with no latency, and every link at its data-sheet rate.
@@ -80,8 +83,13 @@ impl Cost {
         let bus_factor = collective.bus_factor(cluster.ranks());
         // A thread with one GPU queues its next call while the last one runs.
         let serial = Some(cluster.setup.gpus_per_thread).filter(|&gpus| gpus > 1).unwrap_or(0);
+        let mut spread = cluster.spread();
+        if collective == Collective::SendRecv && !cluster.textbook {
+            spread.streaming = Spread::SEND_RECV;
+        }
         Self {
             plans,
+            spread,
             bus_factor,
             steps: bus_factor * cluster.ranks() as f64,
             drain_us: if cluster.textbook || cluster.ranks() == 1 { 0.0 } else { DRAIN_US },
@@ -115,8 +123,13 @@ impl Cost {
         let time_us = gpu_us.max(self.launch_us);
         let per_us = |amount: f64| if time_us > 0.0 { amount / time_us } else { 0.0 };
         let at_peak = plan.links.iter().map(|link| link.peak_gbs / link.bytes).reduce(f64::min);
+        let bound = |end: usize| {
+            let (fixed, growing) = (self.spread.latency[end], self.spread.streaming[end]);
+            ((gpu_us - stream_us) * fixed + stream_us * growing).max(self.launch_us * fixed)
+        };
         let prediction = Prediction {
             time_us,
+            range_us: [0, 1].map(bound),
             bus_gbs: per_us(bytes * self.bus_factor) / 1e3,
             ceiling_gbs: at_peak.map(|gbs| gbs * self.bus_factor),
             algorithm: &plan.algorithm,

@@ -75,15 +75,6 @@ impl Run {
     }
 }
 
-/// The folder of real outputs from other machines, which is not part of the project.
-pub fn samples() -> Option<PathBuf> {
-    let folder = PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/../../shared/samples"));
-    if !folder.is_dir() {
-        eprintln!("skipped: there are no samples at {}", folder.display());
-    }
-    folder.is_dir().then_some(folder)
-}
-
 /// A user's folder, in which commands run with no GPU.
 pub struct Folder(tempfile::TempDir);
 

@@ -23,7 +23,7 @@ pub const MAX_FILE_BYTES: u64 = 64 << 20;
 
 /// A line with which some tool begins to describe a machine's GPUs.
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^[ \t]*(?:GPU +[0-9]+: |GPU[0-9]+[ \t]+X|<system )|controller.*: NVIDIA")
+    pattern(r"^[ \t]*(?:GPU\s+[0-9]+:\s|GPU[0-9]+[ \t]+X|<system )|controller.*: NVIDIA")
 });
 
 pub(crate) fn pattern(text: &str) -> Regex {

@@ -11,11 +11,11 @@ use crate::nvlink::data_rate;
 use crate::{Error, FarEnd, Gpu, GpuModel, MAX_GPUS, NvLinks, Origin, Result, Topology};
 
 static GPU: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"GPU +([0-9]{1,9}): +([^(]*[^(\s])\s*(?:\(UUID: *([^)\s]*))?"));
+    LazyLock::new(|| pattern(r"GPU\s+([0-9]{1,9}):\s+([^(]*[^(\s])\s*(?:\(UUID:\s*([^)\s]*))?"));
 static LINK: LazyLock<Regex> = LazyLock::new(|| pattern(r"Link\s+([0-9]{1,9}):\s*(.*)"));
 static RATE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^([0-9]{1,4}(?:[.,][0-9]+)?)\s*GB/s"));
 static STATUS: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"Link\s+[0-9]+:\s*(?:[0-9.,]+\s*GB/s|<inactive)|(?i-u:all links are inactive)")
+    pattern(r"Link\s+[0-9]+:\s*(?:[0-9.,]+\s*GB/s|<inactive)|(?i-u:all\s+links\s+are\s+inactive)")
 });
 
 /// A line such as `GPU 0: NVIDIA H100`, and the links below it.
@@ -105,8 +105,9 @@ pub fn names(text: &str) -> Result<HashMap<usize, String>> {
 fn listed(text: &str, with_links: bool) -> Result<Vec<Listed>> {
     let mut gpus: Vec<Listed> = Vec::new();
     for (line, words) in (1..).zip(text.lines()) {
-        if let Some(found) = words.contains("GPU ").then(|| GPU.captures(words)).flatten() {
-            let (number, name) = (found[1].parse().unwrap_or_default(), found[2].into());
+        if let Some(found) = words.contains("GPU").then(|| GPU.captures(words)).flatten() {
+            let (number, name) =
+                (found[1].parse().unwrap_or_default(), found[2].replace('\t', " "));
             let uuid = found.get(3).map(|uuid| uuid.as_str().into());
             let (links, seen, none_up, elided) = Default::default();
             gpus.push(Listed { number, name, links, uuid, line, seen, none_up, elided });

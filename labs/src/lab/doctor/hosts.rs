@@ -16,14 +16,14 @@ pub fn of_host(machine: &Machine, finding: Finding) -> Finding {
 }
 
 /// The hosts that have less than another with the same kind of GPU.
-pub fn unlike(machines: &[Machine]) -> Vec<Finding> {
+pub fn unlike<'a>(machines: impl Iterator<Item = &'a Machine> + Clone) -> Vec<Finding> {
     let links = |gpu: &Gpu| gpu.nvlink.as_ref().map_or(0, NvLinks::count);
     let size = |machine: &Machine| {
         let gpus = &machine.topology.gpus;
         (gpus.len(), gpus.iter().map(links).sum::<u32>())
     };
     // Only like sources show the same things, and a text that is cut short shows less than there is.
-    let whole = machines.iter().filter(|machine| machine.topology.warnings.is_empty());
+    let whole = machines.filter(|machine| machine.topology.warnings.is_empty());
     fn kind(machine: &Machine) -> (Origin, Option<&str>) {
         (machine.topology.origin, machine.topology.gpus.first().map(|gpu| &*gpu.name))
     }

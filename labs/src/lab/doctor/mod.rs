@@ -21,7 +21,7 @@ use gpulab_topology::Topology;
 pub use hosts::{of_host, unlike};
 use itertools::Itertools;
 pub use load::{Job, work};
-pub use source::Machine;
+pub use source::{Machine, read};
 
 use crate::lab::topology::{self, TopoArgs, view};
 use crate::results::{Finding, Severity};
@@ -71,7 +71,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
         let found = gather(&machine.topology, checks);
         findings.extend(found.into_iter().map(|finding| of_host(machine, finding)));
     }
-    findings.extend(unlike(&machines));
+    findings.extend(unlike(machines.iter()));
     let conclusion = conclusion(&findings);
     for finding in findings {
         session.say("");
@@ -87,6 +87,11 @@ fn expected(path: &Path, machine: &TopoArgs) -> Result<Machine> {
         found.into_iter().exactly_one().map_err(|_| anyhow!("it describes several machines"))
     };
     found.and_then(only).with_context(|| format!("cannot use --expect {}", path.display()))
+}
+
+/// The names of the checks that a topology alone is enough for.
+pub fn checkable(topology: &Topology) -> Vec<&'static str> {
+    read_off(topology).iter().filter(|check| check.was_made()).map(|check| check.name).collect()
 }
 
 /// All that can be told from a topology alone, the worst first.

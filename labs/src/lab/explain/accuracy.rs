@@ -9,17 +9,18 @@ use gpulab_collectives::model::{Cluster, Cost};
 use gpulab_topology::GpuModel;
 use itertools::Itertools;
 
-use super::{Given, Measured, expect, identify, median};
+use super::report::Report;
+use super::together::File;
+use super::{Given, Measured, candidates, expect, identify, median};
 use crate::lab::predict::{hint, price};
 use crate::results::{Row, Source};
-use crate::session::Session;
 use crate::table;
 use crate::units;
 
-/// From which size a median error is taken, and the most that it should be.
-type Target = (u64, Option<f64>);
-const ONE_NODE: [Target; 2] = [(64 << 20, Some(0.10)), (1, Some(0.25))];
-const SEVERAL_NODES: [Target; 2] = [(256 << 20, Some(0.25)), (1, None)];
+/// The most that the median error should be, at large sizes and over all of them.
+const TARGETS: [f64; 2] = [0.10, 0.25];
+/// Where large sizes begin, in one node and across several.
+const LARGE: [u64; 2] = [64 << 20, 256 << 20];
 
 /// One algorithm's measured times, beside its cost.
 struct Series {
@@ -32,50 +33,67 @@ struct Series {
     times: Vec<(u64, f64)>,
 }
 
-pub fn run(given: &Given, session: &mut Session) -> Result<()> {
+pub fn judge(given: Given, report: &mut Report) -> Result<()> {
     let mut lines = Vec::new();
     for path in &given.args.logs {
         let ours = path.extension().is_some_and(|extension| extension == "json");
-        let all =
-            if ours { of_results(path, given, session) } else { of_log(path, given, session) };
+        let all = if ours { of_results(path, given, report) } else { of_log(path, given, report) };
         let all = all.with_context(|| format!("cannot judge the model by {}", path.display()))?;
         ensure!(!all.is_empty(), "{} has no collective that the model can price", path.display());
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
-        lines.extend(all.iter().map(|series| line(&name, series, session)));
+        lines.extend(all.iter().map(|series| line(&name, series, report)));
     }
-    session.say("The model's median error in time. Large is from 64 MiB, or 256 MiB across nodes.");
-    session.say(table::render(["log", "collective", "ranks", "large", "all", "target"], lines, 2));
+    report.say(table::paragraph(
+        "The model's median error in time. The target is 10% at large sizes, which begin at 64 MiB, \
+         or at 256 MiB across nodes, and 25% over all sizes. The last column is the share of the \
+         times that lie in the model's range.",
+        "",
+    ));
+    let header = ["log", "collective", "ranks", "large", "target", "all", "target", "in range"];
+    report.say(table::render(header, lines, 2));
     Ok(())
 }
 
-fn line(log: &str, series: &Series, session: &mut Session) -> Vec<String> {
-    let Series { case, variant, ranks, .. } = series;
-    let label = format!("{case}, {variant}");
-    let (mut cells, mut met) = (vec![log.into(), label, ranks.to_string()], true);
-    for (from, target) in if series.nodes == 1 { ONE_NODE } else { SEVERAL_NODES } {
+fn line(log: &str, series: &Series, report: &mut Report) -> Vec<String> {
+    let Series { case, variant, ranks, cost, .. } = series;
+    let mut cells = vec![log.into(), format!("{case}, {variant}"), ranks.to_string()];
+    let mut in_range = 0.0;
+    for (from, target) in [LARGE[usize::from(series.nodes > 1)], 1].into_iter().zip(TARGETS) {
         let times = series.times.iter().filter(|&&(bytes, _)| bytes >= from);
-        let error =
-            median(times.map(|&(bytes, us)| (series.cost.at(bytes).time_us / us - 1.0).abs()));
-        cells.push(error.map_or_else(String::new, |error| format!("{:.1}%", 100.0 * error)));
-        let Some(error) = error else { continue };
-        met &= target.is_none_or(|target| error <= target);
+        let errors = times.clone().map(|&(bytes, us)| (cost.at(bytes).time_us / us - 1.0).abs());
+        let Some(error) = median(errors) else {
+            cells.extend([String::new(), "no sizes".into()]);
+            continue;
+        };
+        let inside = times.clone().filter(|&&(bytes, us)| {
+            let [least, most] = cost.at(bytes).range_us;
+            (least..=most).contains(&us)
+        });
+        in_range = 100.0 * inside.count() as f64 / times.count() as f64;
+        let verdict = if error <= target { "met" } else { "missed" };
+        cells.extend([format!("{:.1}%", 100.0 * error), verdict.into()]);
         let row = Row::new("accuracy", case, variant, Source::Model)
             .valued(100.0 * error, "%")
             .with("log", log)
             .with("from", units::size(from))
-            .with("target", target.map(|target| 100.0 * target));
-        session.document.results.push(Row { ranks: Some(*ranks), ..row });
+            .with("target", 100.0 * target)
+            .with("met", error <= target)
+            .with("in_range", in_range);
+        report.rows.push(Row { ranks: Some(*ranks), ..row });
     }
-    cells.push(if met { "met" } else { "missed" }.into());
+    cells.push(format!("{in_range:.0}%"));
     cells
 }
 
-fn of_log(path: &Path, given: &Given, session: &mut Session) -> Result<Vec<Series>> {
+fn of_log(path: &Path, given: Given, report: &mut Report) -> Result<Vec<Series>> {
     let mut all = Vec::new();
-    for sweep in super::open(path)?.sweeps.iter().filter(|sweep| !sweep.sizes.is_empty()) {
+    let file = File::open(path)?;
+    file.losses()?;
+    for sweep in file.log.sweeps.iter().filter(|sweep| !sweep.sizes.is_empty()) {
         let job = identify::job(sweep, given.args)?;
-        let Some(collective) = job.collective else { continue };
-        let Some(expected) = expect::of(sweep, &job, collective, given, session)? else { continue };
+        let Some(collective) = job.collective.filter(|_| job.ranks > 1) else { continue };
+        let Some(expected) = expect::of(sweep, &job, collective, given)? else { continue };
+        report.once(expected.assumed.into_iter().filter(|finding| finding.code == "calibrated"));
         let times = sweep
             .sizes
             .iter()
@@ -93,10 +111,10 @@ fn of_log(path: &Path, given: &Given, session: &mut Session) -> Result<Vec<Serie
     Ok(all)
 }
 
-fn of_results(path: &Path, given: &Given, session: &mut Session) -> Result<Vec<Series>> {
+fn of_results(path: &Path, given: Given, report: &mut Report) -> Result<Vec<Series>> {
     let file = Measured::open(path)?;
     let gpus = file.machine["gpus"].as_array().map_or(&[][..], Vec::as_slice);
-    let node = match &given.node {
+    let node = match given.node {
         Some(node) => node.clone(),
         None if !file.topology.gpus.is_empty() => {
             gpulab_topology::read_file(path, given.args.machine.topo.gpu)?
@@ -104,7 +122,7 @@ fn of_results(path: &Path, given: &Given, session: &mut Session) -> Result<Vec<S
         None => {
             let name = gpus.first().and_then(|gpu| gpu["name"].as_str());
             let model: &GpuModel =
-                expect::gpu_model(given, name)?.context("name its GPUs with --gpu")?;
+                candidates::gpu_model(given, name)?.context("name its GPUs with --gpu")?;
             gpulab_topology::typical(model, gpus.len().max(1))?
         }
     };
@@ -122,7 +140,8 @@ fn of_results(path: &Path, given: &Given, session: &mut Session) -> Result<Vec<S
         groups.into_iter().sorted_by_key(|(key, _)| key.clone())
     {
         let (Ok(collective), Some(ranks)) = (case.parse::<Collective>(), ranks) else { continue };
-        let mut setup = given.args.machine.setup(&node, session)?;
+        let (mut setup, calibrated) = given.args.machine.setup(&node)?;
+        report.once(calibrated);
         setup.ranks = ranks;
         if staged {
             setup.transport = Transport::Host;

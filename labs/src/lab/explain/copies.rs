@@ -4,43 +4,42 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::read::{Cell, Copies, Matrix, Tool};
-use super::{Given, expect, lessons, links, median, teach};
+use super::report::Report;
+use super::{Given, candidates, lessons, links, median, oddities};
 use crate::results::{Finding, Row, Severity, Source};
-use crate::session::Session;
 use crate::table;
 use crate::units::figure;
 
-pub fn explain(run: &Copies, given: &Given, session: &mut Session) -> Result<()> {
-    let names =
+pub fn explain(run: &Copies, given: Given, report: &mut Report) -> Result<()> {
+    let mut names =
         run.gpus.iter().dedup_with_count().map(|(count, name)| format!(" {count} x {name}"));
-    session.say(format!("\nSource: imported, from {}.{}", run.tool, names.format(",")));
+    let host = run.host.iter().map(|host| format!(" on {host}")).join("");
+    report.say(format_args!("\nSource: imported, from {}{host}.{}", run.tool, names.join(",")));
     let header = ["case", "unit", "cells", "least", "median", "most"];
-    session.say(table::render(header, run.matrices.iter().map(summary), 2));
+    report.say(table::render(header, run.matrices.iter().map(summary), 2));
     for matrix in &run.matrices {
-        session.document.results.extend(matrix.cells.iter().map(|&cell| row(run, matrix, cell)));
+        report.rows.extend(matrix.cells.iter().map(|&cell| row(run, matrix, cell)));
     }
-    if run.waived > 0 {
-        let why = if run.gpus.len() == 1 { ", as it does those that need two GPUs" } else { "" };
-        let message = format!("The tool waived {} cases{why}.", run.waived);
-        session.find(Finding::new(Severity::Info, "waived", message));
-    }
-
+    let mut findings = oddities::judge(run);
     let name = run.gpus.first().map(String::as_str);
-    let model = expect::gpu_model(given, name)?;
-    if model.is_none() && given.node.is_none() {
-        teach(session, expect::unknown_gpu(name.unwrap_or_default()));
+    let machines = candidates::of(given, name, run.gpu_count());
+    let mut machines = machines.inspect_err(|_| report.judge(findings.clone(), false))?;
+    machines.mix(&run.gpus);
+    if machines.all.is_empty() {
+        report.teach([candidates::unknown_gpu(name.unwrap_or_default())]);
     }
-    for finding in links::judge(run, &expect::candidates(given, model, run.gpu_count())?) {
-        session.find(finding);
+    findings.splice(0..0, links::judge(run, &machines));
+    for finding in findings.iter_mut().filter(|finding| finding.severity > Severity::Info) {
+        finding.message.extend(run.host.iter().map(|host| format!(" (On {host}.)")));
     }
-    if let Some(lesson) = model.filter(|_| run.gpu_count() > 1).and_then(lessons::two_way) {
-        teach(session, lesson);
-    }
+    report.judge(findings, given.doubted || !machines.faults.is_empty());
+
+    report.teach(machines.model.filter(|_| run.gpu_count() > 1).and_then(lessons::two_way));
     if run.tool == Tool::CudaSample {
         let message = "The bidirectional matrices add both directions. The diagonal is a copy \
                        within one GPU, counted twice, and crosses no link. The latencies are the \
                        cost of each of many queued copies, not a link's delay.";
-        teach(session, Finding::new(Severity::Info, "two-way-matrix", message));
+        report.teach([Finding::new(Severity::Info, "two-way-matrix", message)]);
     }
     Ok(())
 }
@@ -63,9 +62,10 @@ fn row(run: &Copies, matrix: &Matrix, cell: Cell) -> Row {
         format!("GPU{}", cell.column)
     };
     let variant = [Some(&place), matrix.part.as_ref()].into_iter().flatten().join(" ");
-    Row::new(lab, &matrix.case, variant, Source::Imported)
+    let row = Row::new(lab, &matrix.case, variant, Source::Imported)
         .valued(cell.value, &matrix.unit)
         .with("tool", run.tool.to_string())
         .with("row", cell.row)
-        .with("column", cell.column)
+        .with("column", cell.column);
+    run.host.iter().fold(row, |row, host| row.with("host", host.as_str()))
 }

@@ -3,11 +3,12 @@
 use anyhow::{Context, Result, bail, ensure};
 use gpulab_collectives::Collective::{self, AllToAll, SendRecv};
 use gpulab_collectives::model::MAX_RANKS;
+use gpulab_topology::GpuModel;
 use itertools::{Itertools, iproduct};
 use strum::VariantArray;
 
 use super::Args;
-use super::read::{Size, Sweep};
+use super::read::{Fact, Size, Sweep};
 
 /// What a sweep ran.
 #[derive(Debug)]
@@ -16,20 +17,44 @@ pub struct Job {
     pub collective: Option<Collective>,
     pub name: String,
     pub ranks: usize,
+    /// Hosts that NVLink joins count as one node, as they do for NCCL.
     pub nodes: usize,
+    pub domain: Domain,
     /// What had to be worked out, in words.
     pub inferred: Option<String>,
 }
 
+/// Whether NVLink joins some of a job's hosts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Domain {
+    OneHost,
+    Stated,
+    Assumed,
+}
+
+/// The GPUs of one NVL72 rack.
+const RACK: usize = 72;
+
 pub fn job(sweep: &Sweep, args: &Args) -> Result<Job> {
     let largest = sweep.sizes.iter().max_by_key(|size| size.bytes).context("it has no rows")?;
     let (listed, listed_nodes) = listed(sweep).unzip();
-    let ranks = args.ranks.map(|ranks| ranks as usize).or(listed);
+    // A list that is cut short has fewer ranks than NCCL counts, but so has a split communicator.
+    let split = sweep.ranks.iter().any(|rank| rank.group > 0);
+    let stated = sweep.notes.ranks.filter(|&ranks| {
+        let fits = |&collective: &Collective| fits(sweep, largest, collective, ranks);
+        !split && Some(ranks) > listed && Collective::VARIANTS.iter().any(fits)
+    });
+    let ranks = args.ranks.map(|ranks| ranks as usize).or(stated).or(listed);
     let job = |collective, name, ranks: usize, inferred| {
         ensure!(ranks <= MAX_RANKS, "it has more than {MAX_RANKS} ranks, which is the limit");
-        let nodes = args.nodes.map(|nodes| nodes as usize).or(listed_nodes).unwrap_or(1);
+        let per_host = listed.zip(listed_nodes).map(|(ranks, nodes)| ranks.div_ceil(nodes));
+        let hosts = match (stated, per_host) {
+            (Some(ranks), Some(per_host)) => ranks.div_ceil(per_host),
+            _ => listed_nodes.unwrap_or(sweep.notes.hosts.len().clamp(1, ranks)),
+        };
+        let (nodes, domain) = nodes(sweep, args, ranks, hosts);
         ensure!(nodes <= ranks, "{ranks} ranks cannot be on {nodes} nodes");
-        Ok(Job { collective, name, ranks, nodes, inferred })
+        Ok(Job { collective, name, ranks, nodes, domain, inferred })
     };
 
     let program = sweep.program.as_deref().map(|name| (name, collective_of(name)));
@@ -79,7 +104,25 @@ pub fn job(sweep: &Sweep, args: &Args) -> Result<Job> {
     }
 }
 
-/// The ranks and nodes of the first communicator, from the list of devices.
+/// How many nodes `ranks` ranks on `hosts` hosts make: as the user says, or NCCL, or the GPUs' kind.
+fn nodes(sweep: &Sweep, args: &Args, ranks: usize, hosts: usize) -> (usize, Domain) {
+    let notes = &sweep.notes;
+    let counted = notes.nodes.filter(|_| notes.ranks == Some(ranks));
+    let model = args.machine.topo.gpu.or_else(|| GpuModel::named(sweep.gpu()?).ok());
+    let in_racks = model.is_some_and(|model| ["gb200", "gb300"].contains(&model.key));
+    let networked = args.machine.states_network() || notes.has(Fact::OverNetwork);
+    match args.nodes.map(|nodes| nodes as usize).or(counted) {
+        Some(nodes) if nodes < hosts => (nodes, Domain::Stated),
+        Some(nodes) => (nodes, Domain::OneHost),
+        None if notes.has(Fact::Mnnvl) => {
+            (ranks.div_ceil(notes.clique.unwrap_or(RACK)), Domain::Stated)
+        }
+        None if in_racks && hosts > 1 && !networked => (ranks.div_ceil(RACK), Domain::Assumed),
+        None => (hosts, Domain::OneHost),
+    }
+}
+
+/// The ranks and hosts of the first communicator, from the list of devices.
 fn listed(sweep: &Sweep) -> Option<(usize, usize)> {
     // Where several jobs wrote to one file, the last stands for all.
     let list = &sweep.ranks[sweep.ranks.iter().rposition(|rank| rank.rank == 0).unwrap_or(0)..];
@@ -88,13 +131,18 @@ fn listed(sweep: &Sweep) -> Option<(usize, usize)> {
     if ranks.len() < count {
         // People cut the middle out of a long list.
         let per_node = ranks.iter().map(|rank| rank.device + 1).max()?;
+        let one_host = ranks.len() > 1 && ranks.iter().map(|rank| &rank.host).all_equal();
+        let per_node = if one_host && per_node == 1 { count } else { per_node };
         return Some((count, count.div_ceil(per_node)));
     }
     let group = ranks.iter().filter(|rank| rank.group == first.group);
     let (count, hosts) = (group.clone().count(), group.clone().unique_by(|r| &r.host).count());
-    // Containers on several nodes may share a host name, but then their devices come again.
+    // Containers on several nodes may share a host name, but then their devices come again. That
+    // says nothing where each task calls its GPU device 0, or GPUs differ only by their PCI domain.
+    let distinct = !group.clone().map(|rank| rank.device).all_equal()
+        && (!group.clone().map(|rank| &rank.bus).all_equal() || count > 16);
     let devices = group.unique_by(|rank| (rank.device, &rank.bus)).count();
-    Some((count, hosts.max(count / devices)))
+    Some((count, if distinct { hosts.max(count / devices) } else { hosts }))
 }
 
 /// Whether `collective` on `ranks` ranks would have printed this row.

@@ -6,8 +6,8 @@ use gpulab_topology::GpuModel;
 
 use super::expect::Expectation;
 use super::identify::Job;
-use super::read::Sweep;
-use super::verdict::{peak, roughly};
+use super::read::{Fact, Sweep};
+use super::verdict::{last_gain, peak, roughly};
 use crate::results::{Finding, Severity};
 use crate::units::figure;
 
@@ -35,7 +35,7 @@ fn in_switch(sweep: &Sweep, job: &Job, expected: &Expectation) -> Option<Finding
     let (switch, ring) = (switch.at(size.bytes), ring.at(size.bytes));
     let (factor, link) = (all_reduce.bus_factor(job.ranks), switch.links.first()?);
 
-    let (bus, logged) = (algorithm_gbs * factor, sweep.hints.algorithm.as_deref() == Some("nvls"));
+    let (bus, logged) = (algorithm_gbs * factor, sweep.notes.algorithm.as_deref() == Some("nvls"));
     if logged || bus > (1.1 * ring.bus_gbs).max(ring.ceiling_gbs? * 0.85) {
         let message = format!(
             "The NVSwitches do the sums (in-switch reduction, NVLS), so bus bandwidth can pass \
@@ -59,12 +59,17 @@ fn in_switch(sweep: &Sweep, job: &Job, expected: &Expectation) -> Option<Finding
 }
 
 fn through_host(sweep: &Sweep, expected: &Expectation) -> Option<Finding> {
-    let hints = &sweep.hints;
-    let geforce = expected.node.peer_access(0, expected.node.gpus.len() - 1) == Some(false);
+    let (notes, node) = (&sweep.notes, &expected.node);
+    let last = node.gpus.len().min(expected.setup.ranks.div_ceil(expected.setup.nodes)) - 1;
+    // Cards that beat the staged rate have a bridge or a patched driver.
+    let staged = !notes.has(Fact::Direct) && expected.share < 1.15;
+    let geforce = node.gpus[0].model().is_some_and(|model| !model.pcie_peer_access)
+        && node.peer_access(0, last) == Some(false);
     let reasons = [
-        (hints.peer_access_disabled, "NCCL_P2P_DISABLE=1 is set"),
-        (geforce && !hints.direct, "NVIDIA's driver does not allow it on GeForce cards"),
-        (hints.through_host, "NCCL says so, and avoids it through a CPU by default"),
+        (notes.is_set("NCCL_P2P_DISABLE", &["1"]), "NCCL_P2P_DISABLE=1 is set"),
+        (notes.is_set("NCCL_P2P_LEVEL", &["loc", "0"]), "NCCL_P2P_LEVEL forbids it"),
+        (geforce && staged, "NVIDIA's driver does not allow it on GeForce cards"),
+        (notes.has(Fact::ThroughHost), "NCCL says so, and avoids it through a CPU by default"),
     ];
     let (_, why) = reasons.into_iter().find(|&(found, _)| found)?;
     let message = format!(
@@ -75,15 +80,11 @@ fn through_host(sweep: &Sweep, expected: &Expectation) -> Option<Finding> {
 }
 
 fn still_rising(sweep: &Sweep, job: &Job, expected: Option<&Expectation>) -> Option<Finding> {
-    let (last, algorithm_gbs) = peak(sweep).filter(|_| job.ranks > 1)?;
-    let before = sweep
-        .sizes
-        .iter()
-        .rfind(|size| (last.bytes / 5 + 1..=last.bytes / 2).contains(&size.bytes));
-    let gain =
-        before.map(|size| algorithm_gbs * size.placements[0].time_us * 1e3 / size.bytes as f64);
+    let (last, _) = peak(sweep).filter(|_| job.ranks > 1 && sweep.is_finished())?;
+    let gain = last_gain(sweep);
     let levels = expected.map(|e| [last.bytes, 1 << 40].map(|bytes| e.cost.at(bytes).bus_gbs));
     let outlook = match levels {
+        _ if gain.is_some_and(|gain| gain < 1.04) => return None,
         Some([here, top]) if here < 0.9 * top => {
             format!(" The model levels off at {} GB/s.", figure(top))
         }

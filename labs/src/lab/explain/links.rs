@@ -2,194 +2,208 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use gpulab_topology::{LinkKind, Route, Topology};
+use gpulab_topology::{LinkKind, Topology};
 use itertools::Itertools;
 
-use super::expect::{self, Candidate, NORMAL};
-use super::read::{Copies, Matrix};
-use super::verdict::BROKEN;
+use super::candidates::{self, Candidate, Fit, Machines, NORMAL};
+use super::cases::{self, Role};
+use super::read::Copies;
+use super::readings::{self, Ends, Level, Reading};
+use super::report::normal;
+use super::verdict::{BROKEN, ONE_LANE};
 use super::{cause, median};
 use crate::results::{Finding, Severity};
 use crate::units::figure;
 
-/// The share of a link's rate that one copy gets: 84% to 88% in the logs of H100 and H800 nodes,
-/// and 84% between cards on PCIe 4.
-const COPY_EFFICIENCY: f64 = 0.84;
-/// The same for a copy that is staged through host memory: 60% to 70%.
-const STAGED_EFFICIENCY: f64 = 0.6;
-/// No link with more than one lane of PCIe 3 is this slow, in GB/s.
-const ONE_LANE: f64 = 1.0;
+/// A GPU whose every NVLink copy is below this share of the others' has lost a link of eighteen.
+const ONE_LINK_DOWN: f64 = 0.96;
 
-/// The cases to judge by, best first: those that run one copy at a time, one way. Each is the start
-/// of a name, and the end.
-const HOST_CASES: [&[(&str, &str)]; 2] = [
-    &[("host_to_device_memcpy", "_ce"), ("device_to_host_memcpy", "_ce")],
-    &[("host_to_device_memcpy", "_sm"), ("device_to_host_memcpy", "_sm")],
-];
-const PAIR_CASES: [&[(&str, &str)]; 4] = [
-    &[("device_to_device_memcpy", "_ce"), ("unidirectional_p2p_enabled", "")],
-    &[("device_to_device_memcpy", "_sm")],
-    &[("bidirectional_p2p_enabled", "")],
-    &[("device_to_device_bidirectional_memcpy", "_ce")],
-];
+pub fn judge(run: &Copies, machines: &Machines) -> Vec<Finding> {
+    let mut all = machines.all.clone();
+    let mut findings = Vec::from_iter(infer_bridges(run, &mut all));
+    let fits = all.iter().map(|candidate| fit(run, candidate)).collect_vec();
+    let chosen = candidates::choose(&fits);
+    let machine = all.get(chosen);
+    let assumed = machine.and_then(|machine| candidates::assumed(machine, &fits, chosen));
+    findings.splice(0..0, assumed.filter(|_| run.gpu_count() > 1));
 
-/// A GPU and the host, or two GPUs.
-type Ends = (usize, Option<usize>);
-
-/// A copy's rate, and what its link should give.
-struct Reading {
-    ends: Ends,
-    gbs: f64,
-    expected: Option<Level>,
-}
-
-#[derive(Clone, Copy)]
-struct Level {
-    gbs: f64,
-    peak_gbs: f64,
-    kind: LinkKind,
-}
-
-impl Reading {
-    fn share(&self) -> Option<f64> {
-        Some(self.gbs / self.expected?.gbs)
-    }
-}
-
-pub fn judge(run: &Copies, candidates: &[Candidate]) -> Vec<Finding> {
-    let (host, pairs) = (slowest(run, &HOST_CASES), slowest(run, &PAIR_CASES));
-    let fit =
-        |candidate| median(read(run, &pairs, Some(candidate)).iter().filter_map(Reading::share));
-    let shares = candidates.iter().map(|candidate| fit(candidate).unwrap_or(1.0)).collect_vec();
-    let chosen = expect::choose(&shares);
-    let machine = candidates.get(chosen);
-
-    let mut findings = Vec::new();
-    findings.extend(
-        machine.filter(|_| run.gpu_count() > 1).and_then(|m| expect::assumed(m, &shares, chosen)),
-    );
-    findings.extend(verdict("Between host and GPU", read(run, &host, machine)));
-    findings.extend(verdict("Between GPUs", read(run, &pairs, machine)));
-    if findings.iter().all(|finding| finding.code == "machine-assumed") && machine.is_some() {
+    let readings = readings::of(run, machine);
+    if machine.is_some() && readings.iter().all(|reading| reading.case.role > Role::Loose) {
         let message = "No case here times one copy at a time over a link, so none is judged. Run \
                        the tool with all of its cases.";
         findings.push(Finding::new(Severity::Warning, "not-judged", message));
     }
+    let (host, pairs): (Vec<_>, Vec<_>) =
+        readings.iter().partition(|it| it.matrix.case.contains("host"));
+    findings.extend(verdict("Between host and GPU", &host, machines));
+    findings.extend(verdict("Between GPUs", &pairs, machines));
     findings.extend(peer_access(run, machine.map(|machine| &machine.node)));
     findings
 }
 
-/// Each link's lowest one-way rate, in the first of these sets of cases that the run has.
-fn slowest(run: &Copies, choices: &[&[(&str, &str)]]) -> BTreeMap<Ends, f64> {
-    let in_set = |cases: &&[(&str, &str)]| {
-        let wanted = |matrix: &&Matrix| {
-            let named = |(start, end): &(&str, &str)| {
-                matrix.case.starts_with(start) && matrix.case.ends_with(end)
-            };
-            cases.iter().any(named) && matrix.part.as_deref() != Some("total")
-        };
-        let mut rates = BTreeMap::new();
-        for matrix in run.matrices.iter().filter(wanted) {
-            let ways = if matrix.case.starts_with("bidirectional") { 2.0 } else { 1.0 };
-            for cell in matrix.cells.iter().filter(|cell| !matrix.pairs || cell.row != cell.column)
-            {
-                let (low, high) = (cell.row.min(cell.column), cell.row.max(cell.column));
-                let ends = if matrix.pairs { (low, Some(high)) } else { (cell.column, None) };
-                let rate = rates.entry(ends).or_insert(f64::INFINITY);
-                *rate = rate.min(cell.value / ways);
-            }
+/// Where the wiring of cards is only assumed, bridges the pairs that PCIe could not have served, and
+/// finds cards that are left out.
+fn infer_bridges(run: &Copies, all: &mut Vec<Candidate>) -> Option<Finding> {
+    let model = all.first().filter(|it| it.about.is_some())?.node.gpus[0].model();
+    let model = model.filter(|model| !model.module)?;
+    all.retain(|it| !it.staged && it.node.gpus[0].nvlink.as_ref().is_none_or(|it| it.count() == 0));
+    let slot = model.pcie.gbps().filter(|_| model.nvlinks > 0)?;
+    let mut groups: BTreeMap<usize, BTreeSet<usize>> = BTreeMap::new();
+    for matrix in run.matrices.iter().filter(|matrix| matrix.pairs && cases::of(matrix).is_some()) {
+        let both = matrix.case.contains("bidirectional") && !matrix.case.starts_with("uni");
+        for ((a, b), (_, best)) in readings::rates(matrix) {
+            let fast = b.filter(|_| best > slot * if both { 2.0 } else { 1.0 });
+            fast.into_iter().for_each(|b| _ = groups.entry(a).or_insert([a].into()).insert(b));
         }
-        (!rates.is_empty()).then_some(rates)
-    };
-    choices.iter().find_map(in_set).unwrap_or_default()
-}
-
-fn level(route: &Route) -> Option<Level> {
-    let (link, efficiency) =
-        (route.limit()?, if route.staged { STAGED_EFFICIENCY } else { COPY_EFFICIENCY });
-    Some(Level { gbs: link.gbps? * efficiency, peak_gbs: link.gbps?, kind: link.kind })
-}
-
-fn read(run: &Copies, rates: &BTreeMap<Ends, f64>, machine: Option<&Candidate>) -> Vec<Reading> {
-    let wired = |node: &Topology, (a, b): Ends| match b {
-        None => level(&node.host_route(a)),
-        // NVLinks are held to their own rate even where peer access is off.
-        Some(b) => match node.nvlink_route(a, b) {
-            Some(route) => level(&route),
-            None if run.no_access.contains(&(a, b)) => level(&node.staged_route(a, b)),
-            None => level(&node.route(a, b)),
-        },
-    };
-    let reading =
-        |(&ends, &gbs)| Reading { ends, gbs, expected: machine.and_then(|m| wired(&m.node, ends)) };
-    let mut readings = rates.iter().map(reading).collect_vec();
-    // A mesh that was only assumed may be numbered in another order, so its fastest links are set
-    // against the fastest copies.
-    let levels = readings.iter().filter_map(|reading| reading.expected);
-    let levels = levels.sorted_by(|a, b| a.gbs.total_cmp(&b.gbs)).collect_vec();
-    if machine.is_some_and(|machine| !machine.about.is_empty()) && levels.len() == readings.len() {
-        readings.sort_by(|a, b| a.gbs.total_cmp(&b.gbs));
-        readings.iter_mut().zip(levels).for_each(|(reading, level)| reading.expected = Some(level));
     }
-    readings
-}
-
-fn verdict(between: &str, readings: Vec<Reading>) -> Option<Finding> {
-    // With no data sheet, the other links are the yardstick.
-    let usual = median(readings.iter().map(|reading| reading.gbs))?;
-    let share =
-        |reading: &Reading| reading.share().unwrap_or(reading.gbs / usual.max(2.5 * ONE_LANE));
-    let worst = readings.iter().min_by(|a, b| share(a).total_cmp(&share(b)))?;
-    let mut text = format!(
-        "{between}, the weakest copy ({}) runs at {} GB/s",
-        name(worst.ends),
-        figure(worst.gbs)
+    let mut bridged = BTreeSet::new();
+    for group in groups.values().filter(|group| group.len() <= model.bridge_ways) {
+        if group.is_disjoint(&bridged) {
+            bridged.extend(group);
+            let cards = group.iter().copied().collect_vec();
+            all.iter_mut().for_each(|candidate| candidate.node.bridge(&cards));
+            all[0].about = Some("with NVLink bridges between the pairs that beat PCIe");
+        }
+    }
+    let left = (0..run.gpu_count()).filter(|gpu| !bridged.contains(gpu)).collect_vec();
+    let message = format!(
+        "{} copy no faster than PCIe, though other cards are bridged. If they should be too, a \
+         bridge is missing or badly seated: run `nvidia-smi nvlink -s`.",
+        left.iter().map(|gpu| format!("GPU{gpu}")).join(", ")
     );
-    text += &match worst.expected {
-        Some(Level { gbs, peak_gbs, kind }) => format!(
-            ", and {} is expected. That is {:.0}% of the ceiling of {} GB/s, set by {kind}.",
-            figure(gbs),
-            100.0 * worst.gbs / peak_gbs,
-            figure(peak_gbs)
-        ),
-        None => format!(", and the median at {}.", figure(usual)),
+    (!bridged.is_empty() && left.len() > 1)
+        .then(|| Finding::new(Severity::Warning, "nvlink-missing", message))
+}
+
+fn fit(run: &Copies, candidate: &Candidate) -> Fit {
+    let readings = readings::of(run, Some(candidate));
+    let between = readings.iter().filter(|it| it.ends.1.is_some() && it.case.role <= Role::Loose);
+    let best_told = between.min_set_by_key(|reading| reading.case.role);
+    let share = median(best_told.into_iter().filter_map(Reading::share)).unwrap_or(1.0);
+    Fit { share, above_ceiling: readings.iter().any(Reading::is_above_ceiling) }
+}
+
+/// The GPUs of which even the best copy falls short of what the other pairs agree on.
+fn short_gpus(readings: &[&Reading]) -> BTreeSet<usize> {
+    let on_nvlink = |it: &&&Reading| {
+        it.case.role == Role::Plain
+            && it.expected.is_some_and(|it| matches!(it.kind, LinkKind::NvLink(_)))
     };
-    if share(worst) >= NORMAL {
-        let finding = Finding::new(Severity::Info, "normal", format!("Normal: {text}"));
-        return worst.expected.map(|_| finding);
+    let shares = readings.iter().filter(on_nvlink).flat_map(|it| {
+        let share = it.usual_gbs.map_or(1.0, |usual| it.best_gbs / usual);
+        [Some(it.ends.0), it.ends.1].into_iter().flatten().map(move |gpu| (gpu, share))
+    });
+    let by_gpu = shares.into_group_map().into_iter();
+    let is_short = |shares: &[f64]| shares.len() > 1 && shares.iter().all(|&it| it < ONE_LINK_DOWN);
+    by_gpu.filter(|(_, shares)| is_short(shares)).map(|(gpu, _)| gpu).collect()
+}
+
+fn verdict(between: &str, readings: &[&Reading], machines: &Machines) -> Option<Finding> {
+    let short = short_gpus(readings);
+    let is_slow = |it: &Reading| {
+        let of_short =
+            gpus([it]).iter().any(|gpu| short.contains(gpu)) && it.case.role == Role::Plain;
+        it.standing() < NORMAL || of_short || (it.case.role == Role::Plain && it.gbs <= ONE_LANE)
+    };
+    // The plainest case in which anything is slow speaks for the rest.
+    let any_slow = readings.iter().any(|it| is_slow(it));
+    let role =
+        readings.iter().filter(|it| is_slow(it) || !any_slow).map(|it| it.case.role).min()?;
+    let told = readings.iter().copied().filter(|it| it.case.role == role).collect_vec();
+    let weakest = told.iter().filter(|it| is_slow(it) || !any_slow);
+    let worst = weakest
+        .min_by(|a, b| a.standing().total_cmp(&b.standing()).then(a.gbs.total_cmp(&b.gbs)))?;
+    if !any_slow {
+        if let Some(above) = readings.iter().find(|it| it.is_above_ceiling()) {
+            let message = format!(
+                "{between}, {} No copy can pass the ceiling, so the machine has more or faster \
+                 links than was taken: pass `nvidia-smi topo -m` with this log.",
+                describe("a copy", &Reading { gbs: above.best_gbs, ..(*above).clone() })
+            );
+            return Some(Finding::new(Severity::Warning, "above-ceiling", message));
+        }
+        let text = format!("{between}, {}", describe("the weakest copy", worst));
+        return worst.share().filter(|_| role <= Role::Loose).map(|_| normal(text));
     }
 
-    let (slow, sound): (Vec<_>, Vec<_>) = readings.iter().partition(|r| share(r) < NORMAL);
-    let gpus = |readings: &[&Reading]| -> BTreeSet<usize> {
-        readings
-            .iter()
-            .flat_map(|reading| [Some(reading.ends.0), reading.ends.1])
-            .flatten()
-            .collect()
-    };
-    let only_slow = gpus(&slow).difference(&gpus(&sound)).map(|gpu| format!("GPU{gpu}")).join(", ");
+    let slow: BTreeSet<Ends> = told.iter().filter(|it| is_slow(it)).map(|it| it.ends).collect();
+    let sound = told.iter().copied().filter(|it| !slow.contains(&it.ends)).collect_vec();
+    let of_slow = gpus(told.iter().copied().filter(|it| slow.contains(&it.ends)));
+    let only_slow = &of_slow - &gpus(sound.iter().copied());
     let (code, place) = if sound.is_empty() {
         ("slow", "Every link is slow.".into())
     } else if !only_slow.is_empty() {
-        ("slow-gpu", format!("Every copy of {only_slow} is slow, and the others are not."))
+        let names = only_slow.iter().map(|gpu| format!("GPU{gpu}")).join(", ");
+        ("slow-gpu", format!("Every copy of {names} is slow, and the others are not."))
     } else {
-        let some = slow.iter().take(8).map(|reading| name(reading.ends)).join("; ");
-        ("slow-pair", format!("{} of {} pairs are slow: {some}.", slow.len(), readings.len()))
+        let all = slow.len() + sound.iter().unique_by(|it| it.ends).count();
+        let some = slow.iter().take(8).map(|&ends| name(ends)).join("; ");
+        ("slow-pair", format!("{} of {all} pairs are slow: {some}.", slow.len()))
     };
-    let kind = worst.expected.map(|level| level.kind);
-    let one_lane = worst.expected.map_or(ONE_LANE, |level| ONE_LANE.max(level.peak_gbs / 16.0));
-    let cause = match kind {
-        Some(LinkKind::NvLink(_)) => cause::NVLINKS_DOWN,
-        Some(LinkKind::C2c) => cause::FAR_MEMORY,
-        _ if worst.gbs <= one_lane => cause::RISER,
-        _ => cause::PCIE,
-    };
+    let cause = likely_cause(worst, readings, machines);
     let code = if cause == cause::RISER { cause.code } else { code };
-    let severity = if share(worst) < BROKEN { Severity::Problem } else { Severity::Warning };
-    Some(Finding::new(severity, code, format!("Slow: {text} {place} {}", cause.advice)))
+    let share = worst.share().or(worst.usual_gbs.map(|usual| worst.gbs / usual)).unwrap_or(0.0);
+    // Two cards alone may have been given fewer bridges on purpose.
+    let excused = role > Role::Loose || (cause == cause::BRIDGES && sound.is_empty());
+    let broken = (share < BROKEN || cause == cause::RISER) && !excused;
+    let advice = cause::shown(&machines.faults).unwrap_or(cause.advice.into());
+    let text = describe("the weakest copy", worst) + &links_up(worst, cause).unwrap_or_default();
+    let severity = if broken { Severity::Problem } else { Severity::Warning };
+    Some(Finding::new(severity, code, format!("Slow: {between}, {text} {place} {advice}")))
 }
 
-fn name(ends: Ends) -> String {
+fn gpus<'a>(readings: impl IntoIterator<Item = &'a Reading<'a>>) -> BTreeSet<usize> {
+    readings.into_iter().flat_map(|it| [Some(it.ends.0), it.ends.1]).flatten().collect()
+}
+
+fn describe(what: &str, reading: &Reading) -> String {
+    let Reading { gbs, case, matrix, .. } = *reading;
+    let which =
+        if case.role == Role::Plain { String::new() } else { format!(", in {}", matrix.case) };
+    let mut text = format!("{what} ({}{which}) runs at {} GB/s", name(reading.ends), figure(gbs));
+    let on_nvlink = reading.expected.is_some_and(|it| matches!(it.kind, LinkKind::NvLink(_)));
+    let notable = if on_nvlink { ONE_LINK_DOWN } else { 0.8 };
+    if let Some(usual) = reading.usual_gbs.filter(|&usual| gbs < notable * usual) {
+        text += &format!(", where like ones get {}", figure(usual));
+    }
+    match reading.expected.filter(|level| level.gbs > 0.0) {
+        Some(Level { gbs: expected, peak_gbs, kind, staged }) => format!(
+            "{text}, and {}{} is expected. That is {:.0}% of the ceiling of {} GB/s, set by {kind}.",
+            figure(expected),
+            if staged { " or more, through host memory," } else { "" },
+            100.0 * gbs / peak_gbs,
+            figure(peak_gbs)
+        ),
+        None => text + ".",
+    }
+}
+
+/// How many of its NVLinks a slow copy seems to have had.
+fn links_up(reading: &Reading, cause: cause::Cause) -> Option<String> {
+    let level =
+        reading.expected.filter(|_| [cause::BRIDGES, cause::NVLINKS_DOWN].contains(&cause))?;
+    let LinkKind::NvLink(links) = level.kind else { return None };
+    let whole = reading.usual_gbs.filter(|&usual| usual > NORMAL * level.gbs).unwrap_or(level.gbs);
+    let up = (reading.gbs / whole * f64::from(links)).round();
+    (up >= 1.0).then(|| format!(" That is what {up} of {links} links give."))
+}
+
+fn likely_cause(worst: &Reading, readings: &[&Reading], machines: &Machines) -> cause::Cause {
+    let one_lane = worst.expected.map_or(ONE_LANE, |level| ONE_LANE.max(level.peak_gbs / 16.0));
+    let staged = readings.iter().filter(|it| it.ends == worst.ends && it.case.role == Role::Staged);
+    let like = |it: &&&Reading| it.matrix.case.get(..3) == worst.matrix.case.get(..3);
+    let beaten = staged.filter(like).any(|staged| worst.gbs < 0.8 * staged.gbs);
+    match worst.expected.map(|level| level.kind) {
+        _ if beaten => cause::ACS,
+        Some(LinkKind::NvLink(_)) if machines.model.is_some_and(|it| !it.module) => cause::BRIDGES,
+        Some(LinkKind::NvLink(_)) => cause::NVLINKS_DOWN,
+        Some(LinkKind::C2c) => cause::FAR_MEMORY,
+        _ if worst.gbs <= one_lane && worst.case.role == Role::Plain => cause::RISER,
+        _ => cause::PCIE,
+    }
+}
+
+pub fn name(ends: Ends) -> String {
     match ends {
         (gpu, None) => format!("GPU{gpu}"),
         (a, Some(b)) => format!("GPU{a} and GPU{b}"),

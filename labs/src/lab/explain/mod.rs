@@ -1,42 +1,64 @@
-//! `gpulab explain`: reads another tool's log, and says whether its figures are normal.
+//! `gpulab explain`: reads other tools' logs, and says whether their figures are normal.
+//!
+//! [`read`] turns text into values, the other modules turn those into a [`Report`], and only this
+//! one prints.
 
 mod accuracy;
+mod candidates;
+mod cases;
 mod cause;
 mod copies;
 mod expect;
+mod faults;
 mod identify;
+mod known;
 mod lessons;
 mod links;
 mod measured;
+mod network;
+mod oddities;
 mod read;
+mod readings;
+mod report;
+mod shape;
 mod sweep;
+mod together;
+mod transports;
 mod verdict;
+mod wiring;
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use gpulab_collectives::Collective;
-use gpulab_topology::{Node, Topology};
+use gpulab_topology::Topology;
 use itertools::Itertools;
 use strum::VariantNames;
 
 pub use self::measured::Measured;
 use self::read::Log;
+use self::report::{Part, Report, casts_doubt};
+use self::together::File;
+use self::wiring::Examined;
+use crate::lab::doctor::Machine;
 use crate::lab::predict::MachineArgs;
-use crate::lab::{doctor, topology};
-use crate::results::{Finding, Row, Severity, Source};
+use crate::lab::topology;
+use crate::results::Severity;
 use crate::session::Session;
 
 const EXAMPLES: &str = "Examples:
   gpulab explain all_reduce.log
   gpulab explain two-nodes.log --nics 4 --nic-gbps 100
+  gpulab explain all_reduce.log topo.txt lspci.txt
   nvidia-smi nvlink -s | gpulab explain -
   gpulab explain --accuracy logs/*.txt";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Output of nccl-tests, nvbandwidth, p2pBandwidthLatencyTest or `nvidia-smi nvlink -s`, or `-`
+    /// Output of nccl-tests, nvbandwidth, p2pBandwidthLatencyTest, nvidia-smi, lspci, gpulab or
+    /// any program that uses NCCL; `-` is standard input
     #[arg(required = true, value_name = "LOG")]
     logs: Vec<PathBuf>,
     #[command(flatten)]
@@ -59,99 +81,95 @@ fn collective(name: &str) -> Result<Collective, String> {
     name.replace('_', "-").parse().map_err(|_| format!("try {}", Collective::VARIANTS.join(", ")))
 }
 
-/// The options, and the machine that `--topo` names.
+/// What is known besides a run's own log.
+#[derive(Clone, Copy)]
 struct Given<'a> {
     args: &'a Args,
-    node: Option<Topology>,
+    /// The machine that `--topo` names, which the run must fit.
+    node: Option<&'a Topology>,
+    /// The machine that the files or `--topo` describe, which it may.
+    described: Option<&'a Examined>,
+    /// Whether something else in its file is amiss.
+    doubted: bool,
 }
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    let given = Given { args, node: args.machine.load(session)? };
+    let node = args.machine.load(session)?;
+    let given = Given { args, node: node.as_ref(), described: None, doubted: false };
+    let mut report = Report::default();
     if args.accuracy {
-        return accuracy::run(&given, session);
+        let outcome = accuracy::judge(given, &mut report);
+        show(report, session);
+        return outcome;
     }
     // What cannot be explained must not keep the rest from being read.
-    let outcomes = args.logs.iter().map(|path| explain(path, &given, session)).collect_vec();
-    outcomes.into_iter().collect()
-}
+    let (mut files, mut errors): (Vec<_>, Vec<_>) =
+        args.logs.iter().map(|path| File::open(path)).partition_result();
+    let shared = together::join(&mut files, args.machine.topo.gpu);
+    let machines = shared.iter().chain(files.iter().flat_map(|file| &file.machines)).collect_vec();
+    let is_quiet = |log: &Log| {
+        log.sweeps.is_empty()
+            && log.copies.is_empty()
+            && !log.recorded.iter().flatten().any(casts_doubt)
+    };
+    let alone = errors.is_empty() && files.iter().all(|it| is_quiet(&it.log) && it.error.is_none());
+    wiring::explain(&machines, alone, &mut report);
+    if let Some(first) = machines.first().filter(|_| node.is_none()) {
+        topology::record(session, &first.machine.topology)?;
+    }
+    let named =
+        node.clone().map(|topology| Examined::new(Machine { topology, ..Machine::default() }));
+    let problems =
+        named.iter().flat_map(|it| &it.findings).filter(|it| it.severity == Severity::Problem);
+    report.once(problems.cloned());
 
-fn explain(path: &Path, given: &Given, session: &mut Session) -> Result<()> {
-    let log = open(path)?;
-    if given.args.logs.len() > 1 {
-        session.say(format!("\n== {}", path.display()));
-    }
-    let mut outcome = Ok(());
-    for sweep in &log.sweeps {
-        outcome = outcome.and(sweep::explain(sweep, given, session));
-    }
-    if let Some(finding) = verdict::separate_jobs(&log.sweeps) {
-        session.find(finding);
-    }
-    for run in &log.copies {
-        outcome = outcome.and(copies::explain(run, given, session));
-    }
-    if let Some(text) = &log.nvlink_status {
-        outcome = outcome.and(nvlink_status(text, given, session));
-    }
-    if !log.damaged.is_empty() {
-        let (count, lines) = (log.damaged.len(), log.damaged.iter().take(10).join(", "));
-        let more = if count > 10 { format!(" and {} more", count - 10) } else { String::new() };
-        let message = format!("Figures are cut off or unreadable on line {lines}{more}.");
-        session.find(Finding::new(Severity::Warning, "damaged-rows", message));
-    }
-    outcome.with_context(|| format!("cannot explain {}", path.display()))
-}
-
-fn open(path: &Path) -> Result<Log> {
-    let log = Log::open(path)?;
-    let damage = log.damaged.first().map(|line| format!(" (line {line} is cut off or unreadable)"));
-    ensure!(
-        !log.is_empty(),
-        "{} has no figures{}: expected the output of nccl-tests, nvbandwidth, \
-         p2pBandwidthLatencyTest or `nvidia-smi nvlink -s`",
-        path.display(),
-        damage.unwrap_or_default()
-    );
-    Ok(log)
-}
-
-fn nvlink_status(text: &str, given: &Given, session: &mut Session) -> Result<()> {
-    let node = gpulab_topology::read(text, given.args.machine.topo.gpu)?;
-    if given.node.is_none() {
-        topology::record(session, &node)?;
-    }
-    topology::show_nvlinks(session, &node);
-    for (index, gpu) in node.gpus.iter().enumerate() {
-        let links = gpu.nvlink.clone().unwrap_or_default();
-        let mut row =
-            Row::new("topology", "nvlink", node.label(Node::Gpu(index)), Source::Imported)
-                .with("active", links.count())
-                .with("inactive", links.inactive.len());
-        if let Some(gbs) = links.gbps_to(|_| true) {
-            row = row.valued(gbs.abs(), "GB/s");
+    for file in &files {
+        if args.logs.len() > 1 && file.log.has_runs() {
+            report.say(format_args!("\n== {}", file.path.display()));
         }
-        session.document.results.push(row);
+        let own = file.machines.iter().exactly_one().ok();
+        let described = own.or(shared.as_ref()).or(named.as_ref());
+        errors.extend(explain(file, Given { described, ..given }, &mut report).err());
     }
-    let mut findings = doctor::judge(&node);
-    if findings.is_empty() {
-        let message = "Normal: no NVLink that should be up is down, and none is slow.";
-        findings.push(Finding::new(Severity::Info, "normal", message));
-    }
-    for finding in findings {
-        session.find(finding);
-    }
-    let model = node.gpus.first().and_then(|gpu| gpu.model());
-    if let Some(lesson) = model.and_then(lessons::two_way) {
-        teach(session, lesson);
-    }
-    Ok(())
+    show(report, session);
+    errors.into_iter().next().map_or(Ok(()), Err)
 }
 
-/// Reports what needs saying only once, however many runs there are.
-fn teach(session: &mut Session, finding: Finding) {
-    if !session.document.findings.iter().any(|earlier| earlier.code == finding.code) {
-        session.find(finding);
+fn explain(file: &File, given: Given, report: &mut Report) -> Result<()> {
+    let (log, mut findings) = (&file.log, file.losses()?);
+    findings.extend(faults::separate_jobs(&log.sweeps));
+    findings.extend(log.recorded.iter().flatten().cloned());
+    let given = Given { doubted: findings.iter().any(casts_doubt), ..given };
+    let sweeps = log.sweeps.iter().map(|it| sweep::explain(it, given, report));
+    let mut outcomes = sweeps.collect_vec();
+    // The lines of error that come with a matrix are read as a run of their own.
+    let bare = log.sweeps.iter().filter(|sweep| sweep.is_bare());
+    let doubted = given.doubted || bare.flat_map(faults::of).any(|it| casts_doubt(&it));
+    outcomes.extend(
+        log.copies.iter().map(|it| copies::explain(it, Given { doubted, ..given }, report)),
+    );
+    report.once(findings);
+    let outcome: Result<()> = outcomes.into_iter().collect();
+    outcome.with_context(|| format!("cannot explain {}", file.path.display()))
+}
+
+fn show(report: Report, session: &mut Session) {
+    let earlier = session.document.findings.iter();
+    let mut said: HashSet<_> = earlier.map(|finding| finding.message.clone()).collect();
+    let mut codes = HashSet::new();
+    for part in report.parts {
+        match part {
+            Part::Text(text) => session.say(text),
+            Part::Once(finding) if said.contains(&finding.message) => {}
+            Part::Lesson(finding) if codes.contains(&finding.code) => {}
+            Part::Finding(finding) | Part::Once(finding) | Part::Lesson(finding) => {
+                said.insert(finding.message.clone());
+                codes.insert(finding.code.clone());
+                session.find(finding);
+            }
+        }
     }
+    session.document.results.extend(report.rows);
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {

@@ -6,77 +6,77 @@ use gpulab_collectives::model::Cost;
 use super::expect::{self, Expectation};
 use super::identify::{self, Job};
 use super::read::{Figures, Size, Sweep};
-use super::{Given, lessons, teach, verdict};
+use super::report::Report;
+use super::{Given, candidates, faults, lessons, shape, transports, verdict};
 use crate::lab::predict::describe;
 use crate::results::{Finding, Row, Severity, Source, Status};
-use crate::session::Session;
 use crate::table;
 use crate::units::{self, figure};
 
-pub fn explain(sweep: &Sweep, given: &Given, session: &mut Session) -> Result<()> {
-    let outcome = if sweep.sizes.is_empty() { Ok(()) } else { figures(sweep, given, session) };
-    for finding in verdict::faults(sweep) {
-        session.find(finding);
+pub fn explain(sweep: &Sweep, given: Given, report: &mut Report) -> Result<()> {
+    let mut findings = faults::of(sweep);
+    if sweep.sizes.is_empty() {
+        findings.extend(transports::judge(sweep));
+        report.judge(findings, false);
+        return Ok(());
     }
-    outcome
-}
-
-fn figures(sweep: &Sweep, given: &Given, session: &mut Session) -> Result<()> {
-    let job = identify::job(sweep, given.args)?;
-    let expectation = match job.collective {
-        Some(collective) if job.ranks > 1 => expect::of(sweep, &job, collective, given, session),
-        _ => Ok(None),
-    };
-    let expected = expectation.as_ref().ok().and_then(Option::as_ref);
-    import(sweep, &job, expected, session);
-    if let Some(inferred) = &job.inferred {
-        session.find(Finding::new(Severity::Info, "inferred", inferred));
-    }
-
-    let (expected, gpu) = (expectation?, sweep.ranks.first().map_or("", |rank| &rank.gpu));
-    match (&expected, job.collective) {
+    let judged = identify::job(sweep, given.args).and_then(|job| {
+        let expected = match job.collective {
+            Some(collective) if job.ranks > 1 => expect::of(sweep, &job, collective, given),
+            _ => Ok(None),
+        };
+        import(sweep, &job, expected.as_ref().ok().and_then(Option::as_ref), report);
+        Ok((job, expected?))
+    });
+    // A run's faults are told even where its figures cannot be judged.
+    let (job, expected) = judged.inspect_err(|_| report.judge(findings.clone(), false))?;
+    let expected = expected.as_ref();
+    let inferred = job.inferred.iter().map(|text| Finding::new(Severity::Info, "inferred", text));
+    let assumed = expected.into_iter().flat_map(|it| it.assumed.clone());
+    let mut verdicts = Vec::from_iter(inferred.chain(assumed));
+    match (expected, job.collective) {
         (Some(expected), Some(collective)) => {
-            for finding in &expected.assumed {
-                if !session.document.findings.contains(finding) {
-                    session.find(finding.clone());
-                }
-            }
-            session.find(verdict::speed(sweep, collective, expected));
+            verdicts.push(verdict::speed(sweep, &job, collective, expected));
         }
         (_, None) => {
             let message = format!("The model has no form for {}, so it is not judged.", job.name);
-            session.find(Finding::new(Severity::Warning, "not-judged", message));
+            verdicts.push(Finding::new(Severity::Warning, "not-judged", message));
         }
-        (None, _) if job.ranks == 1 => teach(session, lessons::one_rank()),
-        (None, _) => teach(session, expect::unknown_gpu(gpu)),
+        (None, _) if job.ranks == 1 => report.teach([lessons::one_rank()]),
+        (None, Some(collective)) => {
+            report.teach([candidates::unknown_gpu(sweep.gpu().unwrap_or_default())]);
+            verdicts.extend(verdict::of_unknown(sweep, &job, collective));
+        }
     }
-    for finding in lessons::of_this_run(sweep, &job, expected.as_ref()) {
-        session.find(finding);
-    }
-    for finding in lessons::of_any_run(sweep, &job, expected.as_ref()) {
-        teach(session, finding);
-    }
+    let sound = expected.filter(|_| verdicts.iter().any(|finding| finding.code == "normal"));
+    verdicts.extend(shape::judge(sweep, &job, sound.map(|it| &it.cost)));
+    verdicts.extend(transports::cards(&sweep.notes).filter(|_| job.nodes > 1));
+    verdicts.extend(findings);
+    verdicts.extend(lessons::of_this_run(sweep, &job, expected));
+    report.judge(verdicts, given.doubted || expected.is_some_and(|it| !it.faults.is_empty()));
+    report.teach(lessons::of_any_run(sweep, &job, expected));
     Ok(())
 }
 
-fn import(sweep: &Sweep, job: &Job, expected: Option<&Expectation>, session: &mut Session) {
+fn import(sweep: &Sweep, job: &Job, expected: Option<&Expectation>, report: &mut Report) {
     let cost = expected.map(|expected| &expected.cost);
     let machine = expected.map(|expected| describe(&expected.node, &expected.setup));
     let machine = machine.unwrap_or_else(|| format!("{} ranks", job.ranks));
-    let heading = format!("Source: imported, from nccl-tests. {} on {machine}", job.name);
-    session.say(format_args!("\n{}", table::paragraph(&heading, "  ")));
+    let tool = if sweep.ours { "gpulab's run of NCCL" } else { "nccl-tests" };
+    let heading = format!("Source: imported, from {tool}. {} on {machine}", job.name);
+    report.say(format_args!("\n{}", table::paragraph(&heading, "  ")));
 
     let header =
         ["size", "type", "time µs", "in place", "bus GB/s", "model µs", "model GB/s", "share"];
     let columns = if cost.is_some() { header.len() } else { 5 };
     let lines = sweep.sizes.iter().map(|size| line(size, cost));
-    session.say(table::render(&header[..columns], lines, 0));
+    report.say(table::render(&header[..columns], lines, 0));
 
     for size in &sweep.sizes {
         let rows = [false, true].into_iter().zip(&size.placements);
         let rows = rows
             .map(|(in_place, figures)| row(job, size, figures, cost).with("in_place", in_place));
-        session.document.results.extend(rows);
+        report.rows.extend(rows);
     }
 }
 
@@ -107,7 +107,8 @@ fn row(job: &Job, size: &Size, figures: &Figures, cost: Option<&Cost>) -> Row {
     match cost.filter(|_| size.bytes > 0).map(|cost| cost.at(size.bytes)) {
         Some(expected) => Row { ceiling: expected.ceiling_gbs, ..row }
             .with("expected", expected.bus_gbs)
-            .with("expected_us", expected.time_us),
+            .with("expected_us", expected.time_us)
+            .with("expected_range_us", expected.range_us.to_vec()),
         None => row,
     }
 }

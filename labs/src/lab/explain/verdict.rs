@@ -1,12 +1,14 @@
-//! Whether an nccl-tests run is healthy and, if it is not, the likely cause.
+//! Whether an nccl-tests run is as fast as it should be and, if it is not, the likely cause.
 
 use gpulab_collectives::Collective;
 use gpulab_collectives::model::LinkLoad;
-use itertools::Itertools;
 
 use super::cause::{self, Cause};
-use super::expect::{self, Expectation, NORMAL};
-use super::read::{Hints, Size, Sweep};
+use super::expect::{self, Expectation};
+use super::identify::{Domain, Job};
+use super::read::{Fact, Size, Sweep};
+use super::report::normal;
+use super::transports;
 use crate::results::{Finding, Severity};
 use crate::units::{self, figure};
 
@@ -15,6 +17,10 @@ use crate::units::{self, figure};
 pub const BROKEN: f64 = 0.46;
 /// The same for a collective over NVLink, which has no such excuse.
 const BROKEN_NVLINK: f64 = 0.55;
+/// No link with more than one lane of PCIe 3 is this slow, in GB/s.
+pub const ONE_LANE: f64 = 1.0;
+/// Between nodes, a smaller size tells more of the network's latency than of its health.
+pub const SHORT_SWEEP: u64 = 64 << 20;
 
 /// The largest size, and its algorithm bandwidth by the better placement's time.
 pub fn peak(sweep: &Sweep) -> Option<(&Size, f64)> {
@@ -30,136 +36,162 @@ pub fn roughly(bytes: u64) -> String {
     units::size(round.unwrap_or(bytes))
 }
 
+/// By what factor the rate grew from about half of the largest size.
+pub fn last_gain(sweep: &Sweep) -> Option<f64> {
+    let (last, algorithm_gbs) = peak(sweep)?;
+    let earlier = |size: &&Size| (last.bytes / 5 + 1..=last.bytes / 2 + 64).contains(&size.bytes);
+    let before = sweep.sizes.iter().filter(|size| size.bytes < last.bytes).rfind(earlier)?;
+    Some(algorithm_gbs * before.best_us() * 1e3 / before.bytes as f64)
+}
+
 /// Measured against expected, the share of the ceiling, the limiting link, and what to do.
-pub fn speed(sweep: &Sweep, collective: Collective, expected: &Expectation) -> Finding {
+pub fn speed(sweep: &Sweep, job: &Job, collective: Collective, expected: &Expectation) -> Finding {
     let Some((size, algorithm_gbs)) = peak(sweep) else {
         return Finding::new(Severity::Warning, "not-judged", "Every size is 0: raise -b and -e.");
     };
-    let (bus, model) =
-        (algorithm_gbs * collective.bus_factor(expected.setup.ranks), expected.cost.at(size.bytes));
-    let mut text = format!(
-        "{collective} reaches {} GB/s of bus bandwidth at {}, and the model expects {}.",
+    let (factor, model) = (collective.bus_factor(job.ranks), expected.cost.at(size.bytes));
+    let (bus, across) = (algorithm_gbs * factor, job.nodes > 1);
+    let reaches = format!(
+        "{collective} reaches {} GB/s of bus bandwidth at {}, and the model expects {}{}.",
         figure(bus),
         roughly(size.bytes),
-        figure(model.bus_gbs)
+        figure(model.bus_gbs),
+        if model.algorithm == "nvls" { " with the sums done in the NVSwitches (NVLS)" } else { "" }
     );
     let (Some(ceiling), Some(link)) = (model.ceiling_gbs, model.links.first()) else {
-        return Finding::new(Severity::Info, "not-judged", text);
+        return Finding::new(Severity::Info, "not-judged", reaches);
     };
-    text += &format!(
-        " That is {:.0}% of the ceiling of {} GB/s, set by the link from {} ({}).",
+    let text = format!(
+        "{reaches} That is {:.0}% of the ceiling of {} GB/s, set by the link from {} ({}).",
         100.0 * bus / ceiling,
         figure(ceiling),
         link.name,
         link.kind
     );
-
-    let share = expect::share(sweep, &expected.cost);
     // Latency differs between sound machines far more than bandwidth does.
     let slack = if model.streaming < 0.5 { 0.6 } else { 1.0 };
-    if bus > ceiling {
-        let why = if expected.setup.nodes == 2 && collective == Collective::AllReduce {
-            "Between two nodes a tree sends half of what a ring does, so bus bandwidth can exceed \
-             the network's rate."
-        } else {
-            "The machine has more or faster links than the model was given: pass --topo. For \
-             NVLink between nodes, as in an NVL72, pass --nodes 1."
+    let is_fast = expected.share >= expected.least * slack;
+    if let Some(size) = expect::above_ceiling(sweep, factor, &expected.cost).filter(|_| is_fast) {
+        let why = match across {
+            true => {
+                "The network is faster than was taken: give --nics and --nic-gbps, or --nodes 1 \
+                     if NVLink joins the hosts."
+            }
+            false => {
+                "The machine has more or faster links than the model was given, or the data \
+                      did not move: pass `nvidia-smi topo -m` with this log, and run with -c 1."
+            }
         };
-        return Finding::new(Severity::Info, "above-ceiling", format!("{text} {why}"));
+        let message =
+            format!("{text} No run can pass the ceiling, as {} does. {why}", roughly(size));
+        return Finding::new(Severity::Warning, "above-ceiling", message);
     }
-    if share >= NORMAL * slack {
-        return Finding::new(Severity::Info, "normal", format!("Normal: {text}"));
+    if is_fast {
+        return normal(text);
     }
-    let on_wire_gbs = algorithm_gbs * link.bytes;
-    let cause = likely_cause(&sweep.hints, collective, expected, link, on_wire_gbs);
-    if cause == cause::NETWORK {
-        text += &format!(" That link carries {:.0} Gb/s.", on_wire_gbs * 8.0);
+    let short = across && size.bytes < SHORT_SWEEP;
+    let stated = stated_cause(sweep, job, expected);
+    let rising = last_gain(sweep).is_none_or(|gain| gain > 1.1);
+    if short && stated.is_none() && rising && expected.share > 0.15 {
+        let message = format!(
+            "{reaches} Between nodes, sizes under {} differ too much on sound networks to be judged.",
+            roughly(SHORT_SWEEP)
+        );
+        return Finding::new(Severity::Info, "not-judged", message);
     }
+
+    let likely = likely_cause(sweep, job, expected, link, algorithm_gbs * link.bytes);
+    let on_cards = model.links.iter().find(|link| across && link.kind.ends_with("Gb/s"));
+    let text = match on_cards {
+        Some(card) if stated.as_ref().is_none_or(|(code, _)| *code != "peer-access-off") => {
+            format!(
+                "{reaches} Each network card carries {:.0} Gb/s of its {}.",
+                algorithm_gbs * card.bytes * 8.0,
+                card.kind
+            )
+        }
+        _ if likely == cause::BRIDGES => {
+            let whole = expected.node.gpus[0].model().map_or(0, |model| model.nvlinks);
+            let up = (expected.share * f64::from(whole)).round();
+            format!("{text} That is what {up} of {whole} links give.")
+        }
+        _ => text,
+    };
     // The model knows little of a network's latency, and nothing of one that it was not told about.
-    let unsure = expected.network_unknown || slack < 1.0 || cause == cause::FEW_CHANNELS;
-    let least = if link.kind.contains("NVLink") { BROKEN_NVLINK } else { BROKEN };
-    let broken = share < least * slack && !(unsure && expected.setup.nodes > 1);
+    let guessed = across && (expected.network_unknown || slack < 1.0 || short);
+    let unsure =
+        guessed || [cause::FEW_CHANNELS, cause::BRIDGES, cause::NO_DOMAIN].contains(&likely);
+    let least = if !across && link.kind.contains("NVLink") { BROKEN_NVLINK } else { BROKEN };
+    let broken = expected.share < least * slack && !unsure;
     let severity = if broken { Severity::Problem } else { Severity::Warning };
-    Finding::new(severity, cause.code, format!("Slow: {text} {}", cause.advice))
+    let (code, advice) = stated.unwrap_or((likely.code, likely.advice.into()));
+    Finding::new(severity, code, format!("Slow: {text} {advice}"))
+}
+
+/// The cause that the log itself gives, or the files beside it.
+fn stated_cause(
+    sweep: &Sweep,
+    job: &Job,
+    expected: &Expectation,
+) -> Option<(&'static str, String)> {
+    let (notes, across, model) = (&sweep.notes, job.nodes > 1, expected.node.gpus[0].model());
+    let nvlink = expected.node.gpus[0].nvlink.as_ref().is_some_and(|links| links.count() > 0);
+    let peers = nvlink && job.ranks > job.nodes;
+    // GeForce cards and the GB10 never have GPUDirect RDMA, so its lack is not what slows them.
+    let could_be_direct = model.is_none_or(|model| model.pcie_peer_access && model.key != "gb10");
+    let clues = [
+        (across && notes.has(Fact::Sockets), cause::SOCKETS),
+        (
+            job.domain == Domain::OneHost && !across && notes.has(Fact::OverNetwork),
+            cause::NETWORK_WITHIN,
+        ),
+        (peers && notes.has(Fact::ThroughHost) && !notes.has(Fact::Direct), cause::THROUGH_HOST),
+        (across && could_be_direct && cause::lacks_gpudirect(notes), cause::NO_GPUDIRECT),
+    ];
+    let said =
+        clues.into_iter().find(|&(found, _)| found).map(|(_, it)| (it.code, it.advice.into()));
+    let code = if across { cause::NETWORK.code } else { "slow" };
+    let shown = cause::shown(&expected.faults).map(|advice| (code, advice));
+    cause::settings(notes, across, peers).into_iter().next().or(shown).or(said)
 }
 
 fn likely_cause(
-    hints: &Hints,
-    collective: Collective,
+    sweep: &Sweep,
+    job: &Job,
     expected: &Expectation,
     link: &LinkLoad,
     on_wire_gbs: f64,
 ) -> Cause {
-    let across = expected.setup.nodes > 1;
-    let slot = expected.node.gpus[0].pcie.busy().gbps().unwrap_or(0.0);
+    let (across, gpu) = (job.nodes > 1, &expected.node.gpus[0]);
+    let slot = gpu.pcie.busy().gbps().unwrap_or(0.0);
     let nvlink = link.kind.contains("NVLink");
+    let bridged = gpu.model().is_some_and(|model| !model.module);
     let clues = [
-        (across && hints.sockets, cause::SOCKETS),
-        (nvlink && hints.peer_access_disabled, cause::PEERS_DISABLED),
-        (nvlink && hints.through_host, cause::THROUGH_HOST),
-        (across && collective == Collective::SendRecv, cause::FEW_CHANNELS),
+        (across && job.collective == Some(Collective::SendRecv), cause::FEW_CHANNELS),
+        (job.domain == Domain::Assumed, cause::NO_DOMAIN),
+        (across && sweep.notes.has(Fact::OverRdma), cause::FABRIC),
+        (across && expected.network_given, cause::CARDS),
         (across, cause::NETWORK),
-        (nvlink && on_wire_gbs < slot * 0.6, cause::PCIE_SPEED),
+        (job.domain == Domain::Stated, cause::DOMAIN),
+        (nvlink && on_wire_gbs < slot * if bridged { 0.8 } else { 0.6 }, cause::PCIE_SPEED),
+        (nvlink && bridged, cause::BRIDGES),
         (nvlink, cause::STRAGGLER),
+        (sweep.notes.has(Fact::Direct) && on_wire_gbs < slot / 5.0, cause::SLOW_PEERS),
         (on_wire_gbs < slot / 16.0, cause::RISER),
     ];
     clues.into_iter().find(|&(found, _)| found).map_or(cause::PCIE, |(_, cause)| cause)
 }
 
-/// What went wrong, speed apart.
-pub fn faults(sweep: &Sweep) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let figures = || sweep.sizes.iter().flat_map(|s| s.placements.iter().map(move |f| (s, f)));
-    if sweep.failed_check || figures().any(|(_, figures)| figures.wrong > Some(0.0)) {
-        let message = "The run's own check found wrong values. Peer access that loses data, \
-                       under ACS or an IOMMU, is the usual cause. Run `gpulab p2p`, which checks \
-                       each pair.";
-        findings.push(Finding::new(Severity::Problem, "wrong-values", message));
-    }
-    if let Some(failure) = &sweep.failure {
-        let advice = match &sweep.hints.warning {
-            Some(warning) => format!("NCCL's first warning: {warning}"),
-            None => "Run it again with NCCL_DEBUG=WARN for the reason.".into(),
-        };
-        let message = format!("The run failed: {failure}. {advice}");
-        findings.push(Finding::new(Severity::Problem, "run-failed", message));
-    } else if sweep.sizes.is_empty() {
-        let message = "A run lists its devices but has no rows: it hung, or the log is cut. If it \
-                       hung, run `gpulab doctor` and `gpulab p2p`.";
-        findings.push(Finding::new(Severity::Warning, "no-rows", message));
-    }
-    let disagrees = figures().find(|(size, figures)| {
-        let from_time = size.bytes as f64 / figures.time_us / 1e3;
-        (from_time - figures.algorithm_gbs).abs() > 0.02 + 0.05 * from_time
-    });
-    if let Some((size, _)) = disagrees.filter(|_| sweep.program.as_deref() != Some("hypercube")) {
-        let message = format!(
-            "On line {}, size over time is not the algorithm bandwidth beside it. The log was \
-             changed or mixed with another. The verdict goes by the times.",
-            size.line
-        );
-        findings.push(Finding::new(Severity::Warning, "columns-disagree", message));
+/// What can be said with no data sheet: the causes that the log states, and a rate that no sound
+/// link is as slow as.
+pub fn of_unknown(sweep: &Sweep, job: &Job, collective: Collective) -> Vec<Finding> {
+    let mut findings = transports::slowing(&sweep.notes, job.nodes > 1);
+    let large = peak(sweep).filter(|(size, _)| job.nodes == 1 && size.bytes >= 16 << 20);
+    let bus = large.map(|(_, gbs)| gbs * collective.bus_factor(job.ranks));
+    if let Some(bus) = bus.filter(|&bus| bus <= ONE_LANE) {
+        let message =
+            format!("Slow: {collective} reaches {} GB/s. {}", figure(bus), cause::RISER.advice);
+        findings.push(Finding::new(Severity::Problem, cause::RISER.code, message));
     }
     findings
-}
-
-/// Finds processes that each took itself for rank 0, whether their lines are mixed or in turn.
-pub fn separate_jobs(sweeps: &[Sweep]) -> Option<Finding> {
-    fn leaders<'a>(sweeps: impl IntoIterator<Item = &'a Sweep>) -> usize {
-        let ranks = sweeps.into_iter().flat_map(|sweep| &sweep.ranks);
-        ranks.filter(|rank| rank.rank == 0).unique_by(|rank| (&rank.host, rank.pid)).count()
-    }
-    // A run that hung and was started again has two headers too, but each of its sizes only once.
-    let repeats = |sweep: &&Sweep| !sweep.sizes.iter().map(|size| size.bytes).all_unique();
-    let alone = |sweep: &&Sweep| sweep.ranks.iter().all(|rank| rank.rank == 0);
-    let mixed = sweeps.iter().filter(|s| repeats(s) || alone(s)).map(|sweep| leaders([sweep]));
-    let lone = sweeps.iter().filter(|sweep| sweep.ranks.len() == 1);
-    let in_turn = lone.into_group_map_by(|sweep| &sweep.program).into_values().map(leaders);
-    let jobs = mixed.chain(in_turn).max().filter(|&jobs| jobs > 1)?;
-    let message = format!(
-        "These are {jobs} separate jobs, not one: {jobs} processes each call themselves rank 0, so \
-         no data passed between them. Build nccl-tests with `make MPI=1`, and launch it with that \
-         same MPI's mpirun, or with `srun --mpi=pmix`."
-    );
-    Some(Finding::new(Severity::Problem, "separate-jobs", message))
 }

@@ -43,23 +43,28 @@ impl MachineArgs {
         self.nics.is_some() || self.nic_gbps.is_some()
     }
 
-    /// The machine that `--topo` names, with NVLinks that its file leaves out filled in.
-    pub fn load(&self, session: &mut Session) -> Result<Option<Topology>> {
-        self.topo.load(session)?.map(|node| complete(node, session)).transpose()
+    /// Whether the cards' rate was given, and not only their number.
+    pub fn states_card_rate(&self) -> bool {
+        self.nic_gbps.is_some()
     }
 
-    /// A rank on each GPU of `node`, with the transport and the constants that were asked for.
-    pub fn setup(&self, node: &Topology, session: &mut Session) -> Result<Setup> {
+    /// The machine that `--topo` names, with NVLinks that its file leaves out filled in.
+    pub fn load(&self, session: &mut Session) -> Result<Option<Topology>> {
+        self.topo.load(session)?.map(|node| completed(node, session)).transpose()
+    }
+
+    /// A rank on each GPU of `node`, with the transport and the constants that were asked for,
+    /// and what calibration has changed.
+    pub fn setup(&self, node: &Topology) -> Result<(Setup, Vec<Finding>)> {
         let mut setup = Setup::of(node);
         setup.transport = match self.peer_access {
             None => Transport::Auto,
             Some(true) => Transport::Peer,
             Some(false) => Transport::Host,
         };
-        for path in &self.calibrate {
-            once(session, calibrate::apply(path, &mut setup.constants)?);
-        }
-        Ok(setup)
+        let apply = |path: &PathBuf| calibrate::apply(path, &mut setup.constants);
+        let changes = self.calibrate.iter().map(apply).try_collect()?;
+        Ok((setup, changes))
     }
 
     /// The network that was asked for, with what was left out taken from `usual`.
@@ -76,26 +81,36 @@ pub fn reference_network(node: &Topology) -> Network {
     if let Some(gbs) = rates.first() {
         return Network { nics: rates.len(), gigabits: gbs * 8.0 };
     }
-    let generation = node.gpus.first().and_then(|gpu| gpu.pcie.busy().generation);
+    let generation = node.gpus.first().and_then(|gpu| match gpu.model() {
+        // Boards of four GH200 are sold with Slingshot's 200 Gb/s, and a GB10 has one such port.
+        Some(model) if ["gh200", "gb10"].contains(&model.key) => Some(4),
+        _ => gpu.pcie.busy().generation,
+    });
     let gigabits = 100 << generation.unwrap_or(3).clamp(3, 6) >> 3;
     Network { nics: node.gpus.len(), gigabits: f64::from(gigabits) }
 }
 
 /// Some files show only the PCIe tree. A module always has NVLinks, and a card only with a bridge.
-fn complete(node: Topology, session: &mut Session) -> Result<Topology> {
+pub fn complete(node: Topology) -> Result<(Topology, Option<Finding>)> {
     let gpus = node.gpus.len();
     let unknown =
         (0..gpus).tuple_combinations().any(|(a, b)| node.nvlink(a, b) == NvLinkPath::Unknown);
     if !unknown {
-        return Ok(node);
+        return Ok((node, None));
     }
     let model = node.gpus[0].model().ok_or_else(|| {
         anyhow!("the topology shows neither its NVLinks nor its GPUs' model: name that with --gpu")
     })?;
     let assumed = if model.module { "the usual board" } else { "that they have no bridges" };
     let message = format!("The topology does not show where NVLinks lead. Assuming {assumed}.");
-    once(session, Finding::new(Severity::Info, "machine-assumed", message));
-    Ok(if model.module { gpulab_topology::typical(model, gpus)? } else { node })
+    let node = if model.module { gpulab_topology::typical(model, gpus)? } else { node };
+    Ok((node, Some(Finding::new(Severity::Info, "machine-assumed", message))))
+}
+
+fn completed(node: Topology, session: &mut Session) -> Result<Topology> {
+    let (node, assumed) = complete(node)?;
+    assumed.into_iter().for_each(|finding| once(session, finding));
+    Ok(node)
 }
 
 /// The node, and the job's place on copies of it.
@@ -115,7 +130,8 @@ pub(super) fn lay_out(
         Some(node) => node,
         None => unnamed(args, ranks.zip(nodes).map(|(r, n)| r.div_ceil(n)), session)?,
     };
-    let (mut setup, gpus) = (args.setup(&node, session)?, node.gpus.len());
+    let ((mut setup, calibrated), gpus) = (args.setup(&node)?, node.gpus.len());
+    calibrated.into_iter().for_each(|finding| once(session, finding));
     (setup.ranks, setup.nodes) = match (ranks, nodes) {
         (Some(ranks), Some(nodes)) => (ranks, nodes),
         (None, Some(nodes)) => (gpus * nodes, nodes),
@@ -142,7 +158,7 @@ fn unnamed(args: &MachineArgs, gpus: Option<usize>, session: &mut Session) -> Re
     } else {
         let live = topology::live(session)?;
         if !live.gpus.is_empty() {
-            return complete(live, session);
+            return completed(live, session);
         }
         let message = "There is no GPU here, so this is the preset hgx-h100".into();
         (gpulab_topology::preset("hgx-h100", None)?, message)

@@ -12,7 +12,7 @@ use gpulab_collectives::model::{Cluster, Setup};
 use gpulab_collectives::schedule::Schedule;
 
 pub use self::entrants::price;
-pub use self::machine::{MachineArgs, describe, hint, reference_network};
+pub use self::machine::{MachineArgs, complete, describe, hint, reference_network};
 use crate::session::Session;
 use crate::units;
 

@@ -1,6 +1,6 @@
 //! The output of nvbandwidth and of p2pBandwidthLatencyTest: a list of GPUs, then titled matrices.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 
@@ -14,12 +14,16 @@ pub enum Tool {
     Nvbandwidth,
     #[strum(to_string = "p2pBandwidthLatencyTest")]
     CudaSample,
+    #[strum(to_string = "gpulab")]
+    Ours,
 }
 
-/// One run of either tool.
+/// One run of a tool.
 #[derive(Debug, Default)]
 pub struct Copies {
     pub tool: Tool,
+    /// What its lines' prefixes call its host, where the log has several.
+    pub host: Option<String>,
     /// The GPUs' names.
     pub gpus: Vec<String>,
     pub matrices: Vec<Matrix>,
@@ -27,6 +31,8 @@ pub struct Copies {
     pub no_access: BTreeSet<(usize, usize)>,
     /// How many cases the tool left out.
     pub waived: usize,
+    /// The case that the tool began and did not finish.
+    pub stopped_in: Option<String>,
 }
 
 impl Copies {
@@ -38,7 +44,7 @@ impl Copies {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Matrix {
     /// nvbandwidth's name for the case, or one made from the title.
     pub case: String,
@@ -48,7 +54,8 @@ pub struct Matrix {
     /// Whether rows and columns are both GPUs. Otherwise there is one figure for each column's GPU.
     pub pairs: bool,
     pub cells: Vec<Cell>,
-    columns: Vec<usize>,
+    pub(super) columns: Vec<usize>,
+    pub(super) rows: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,12 +68,56 @@ pub struct Cell {
 /// The case that stands for the matrix of which GPU can reach which.
 const CONNECTIVITY: &str = "connectivity";
 
+/// A reader for each host, since pdsh and srun mix the lines of several.
 #[derive(Default)]
-pub struct Reader {
+pub struct Readers {
+    all: Vec<(String, Reader)>,
+    places: HashMap<String, usize>,
+    rows: usize,
+}
+
+impl Readers {
+    /// Reads a line, and says whether it belongs to one of these tools.
+    pub fn line(&mut self, number: usize, source: &str, text: &str) -> bool {
+        // Only a first GPU shows a new host: some prefixes are new on every line.
+        let is_first = ["Device 0: ", "Device: 0, "].iter().any(|start| text.starts_with(start));
+        if self.all.is_empty() || (is_first && !self.places.contains_key(source)) {
+            self.places.extend(is_first.then(|| (source.into(), self.all.len())));
+            self.all.push((source.into(), Reader::default()));
+        }
+        let place = self.places.get(source).copied().unwrap_or(self.all.len() - 1);
+        let reader = &mut self.all[place].1;
+        let before = reader.rows;
+        let belongs = reader.line(number, text);
+        self.rows += reader.rows - before + usize::from(is_first);
+        belongs
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The runs, and the numbers of the damaged lines.
+    pub fn finish(self) -> (Vec<Copies>, Vec<usize>) {
+        let (mut runs, mut damaged) = (Vec::new(), Vec::new());
+        for (source, mut reader) in self.all {
+            reader.next_run();
+            let host = Some(source).filter(|source| self.places.len() > 1 && !source.is_empty());
+            runs.extend(reader.done.into_iter().map(|run| Copies { host: host.clone(), ..run }));
+            damaged.extend(reader.damaged);
+        }
+        (runs, damaged)
+    }
+}
+
+#[derive(Default)]
+struct Reader {
     done: Vec<Copies>,
     run: Copies,
-    /// The case that nvbandwidth last announced.
+    /// The case that nvbandwidth has announced and not yet summed up.
     case: Option<String>,
+    /// How many matrices came before that case's.
+    named: usize,
     /// Whether the last matrix may have more rows.
     open: bool,
     damaged: Vec<usize>,
@@ -74,8 +125,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Reads a line, and says whether it belongs to one of these tools.
-    pub fn line(&mut self, number: usize, text: &str) -> bool {
+    fn line(&mut self, number: usize, text: &str) -> bool {
         if self.open && self.matrix_line(number, text) {
             return true;
         }
@@ -93,11 +143,17 @@ impl Reader {
         {
             self.run.no_access.extend(pair[1].parse().ok().zip(pair[2].parse().ok()));
         } else if let Some(case) = pattern!(r"^Running (\w+_\w+)\.$").captures(text) {
-            self.case = Some(case[1].into());
+            (self.case, self.named) = (Some(case[1].into()), self.run.matrices.len());
+            self.run.stopped_in.clone_from(&self.case);
+        } else if let Some(case) = pattern!(r"^SUM (\w+_\w+) ").captures(text) {
+            if self.case.take().is_none() {
+                self.name_last(&case[1]);
+            }
+            self.named = self.run.matrices.len();
         } else if text.starts_with("Waived") || text.starts_with("Waiving") {
-            self.run.waived += 1;
+            (self.run.waived, self.run.stopped_in) = (self.run.waived + 1, None);
         } else if let Some((tool, matrix)) = self.title(text) {
-            self.run.tool = tool;
+            (self.run.tool, self.run.stopped_in) = (tool, None);
             self.run.matrices.push(matrix);
             self.open = true;
         } else {
@@ -106,13 +162,25 @@ impl Reader {
         true
     }
 
+    /// Names the matrices that a `SUM` line follows, where no `Running` line came before them. Each
+    /// part of a case has a `SUM` of its own, with the part at the end of its name.
+    fn name_last(&mut self, case: &str) {
+        for matrix in &mut self.run.matrices[self.named..] {
+            let part = matrix.part.as_ref().map(|part| format!("_{part}"));
+            matrix.case = part.and_then(|part| case.strip_suffix(&part)).unwrap_or(case).into();
+        }
+    }
+
     fn title(&self, text: &str) -> Option<(Tool, Matrix)> {
-        let matrix = |case: String, part, unit: &str, pairs| {
-            let (cells, columns) = (Vec::new(), Vec::new());
-            Matrix { case, part, unit: unit.into(), pairs, cells, columns }
+        let matrix = |case: String, part, unit: &str, pairs| Matrix {
+            case,
+            part,
+            unit: unit.into(),
+            pairs,
+            ..Matrix::default()
         };
         if let Some(title) = pattern!(r"^mem(?:cpy|ory) .*\((GB/s|ns)\)$").captures(text) {
-            let case = self.case.clone().unwrap_or_else(|| text.into());
+            let case = self.case.clone().unwrap_or_else(|| by_title(text));
             let part = pattern!(r"\b((Read|Write)\d|Total)\b").find(text);
             let part = part.map(|part| part.as_str().to_lowercase());
             let pairs = text.contains("GPU(row)");
@@ -141,7 +209,7 @@ impl Reader {
             if words[0] == "CPU" {
                 // Under the same title: what each copy costs the thread that queues it.
                 let (part, cells) = (Some("cpu".into()), Vec::new());
-                let second = Matrix { part, cells, columns, ..matrix.clone() };
+                let second = Matrix { part, cells, columns, rows: 0, ..matrix.clone() };
                 self.run.matrices.push(second);
             } else {
                 matrix.columns = columns;
@@ -150,6 +218,7 @@ impl Reader {
         }
         let Some(row) = index(words[0]) else { return false };
         self.rows += words.len().div_ceil(8);
+        matrix.rows += 1;
         let readable = |word: &&str| *word == "N/A" || figure(word).is_some();
         if words.len() != matrix.columns.len() + 1 || !words.iter().all(readable) {
             self.damaged.push(number);
@@ -163,23 +232,30 @@ impl Reader {
 
     fn next_run(&mut self) {
         let mut run = std::mem::take(&mut self.run);
+        (self.case, self.named) = (None, 0);
+        let is_short = |it: &&Matrix| it.rows < if it.pairs { it.columns.len().max(1) } else { 1 };
+        let short = run.matrices.iter().find(is_short).map(|matrix| matrix.case.clone());
+        run.stopped_in = run.stopped_in.or(short);
         for access in run.matrices.extract_if(.., |matrix| matrix.case == CONNECTIVITY) {
             let closed = access.cells.iter().filter(|c| c.value == 0.0 && c.row != c.column);
             run.no_access.extend(closed.map(|cell| (cell.row, cell.column)));
         }
         run.matrices.retain(|matrix| !matrix.cells.is_empty());
-        if !run.matrices.is_empty() || !run.no_access.is_empty() || run.waived > 0 {
+        let began = run.stopped_in.is_some() && !run.gpus.is_empty();
+        if !run.matrices.is_empty() || !run.no_access.is_empty() || run.waived > 0 || began {
             self.done.push(run);
         }
     }
+}
 
-    pub fn rows(&self) -> usize {
-        self.rows
-    }
-
-    /// The runs, and the numbers of the damaged lines.
-    pub fn finish(mut self) -> (Vec<Copies>, Vec<usize>) {
-        self.next_run();
-        (self.done, self.damaged)
-    }
+/// The case of one of nvbandwidth's matrices, as far as its title tells.
+fn by_title(title: &str) -> String {
+    let engine = if title.contains(" SM ") { "sm" } else { "ce" };
+    let cases = [
+        ("GPU(row) -> GPU(column) bandwidth", "device_to_device_memcpy_read"),
+        ("GPU(row) <- GPU(column) bandwidth", "device_to_device_memcpy_write"),
+        ("GPU(row) <-> GPU(column)", "device_to_device_bidirectional_memcpy"),
+    ];
+    let case = cases.iter().find(|(words, _)| title.starts_with("memcpy") && title.contains(words));
+    case.map_or(title.into(), |(_, case)| format!("{case}_{engine}"))
 }

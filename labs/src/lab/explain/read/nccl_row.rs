@@ -6,7 +6,7 @@ use super::line::figure;
 use crate::pattern::pattern;
 
 /// The element types, with their sizes in bytes.
-const TYPES: [(&str, u64); 14] = [
+pub(super) const TYPES: [(&str, u64); 14] = [
     ("int8", 1),
     ("uint8", 1),
     ("char", 1),
@@ -22,7 +22,7 @@ const TYPES: [(&str, u64); 14] = [
     ("double", 8),
     ("int", 4),
 ];
-const OPERATORS: [&str; 7] = ["sum", "prod", "max", "min", "avg", "mulsum", "none"];
+pub(super) const OPERATORS: [&str; 7] = ["sum", "prod", "max", "min", "avg", "mulsum", "none"];
 
 /// What the line of column names says. It has changed over the years, and flags add to it.
 #[derive(Clone, Copy, Debug)]
@@ -79,6 +79,11 @@ pub struct Figures {
 }
 
 impl Size {
+    /// The time of its faster placement.
+    pub fn best_us(&self) -> f64 {
+        self.placements.iter().map(|figures| figures.time_us).fold(f64::INFINITY, f64::min)
+    }
+
     /// Finds a row's head among `words`, and gives the words after it.
     pub fn head<'a, 'b>(
         line: usize,
