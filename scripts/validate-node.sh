@@ -111,7 +111,7 @@ run_step() {
   say "$(printf '%-11s %3d s  %s' "$step" $((SECONDS - began)) "$outcome")"
   # What went wrong, and what a pass does not cover. A finding goes on in indented lines.
   remarks=$(awk '/^[^ ]|^$/ { wanted = /^(gpulab|problem|warning|error):|^GPU to GPU: skipped|^skipped nccl[,:]/ }
-    wanted' "$work/$name/$step.log" 2>/dev/null | fmt -s -w 96 | sed 's/^/    /') || true
+    wanted' "$work/$name/$step.log" 2>/dev/null | fmt -s -w 104 | sed 's/^/    /') || true
   [ -z "$remarks" ] || say "$remarks"
 }
 

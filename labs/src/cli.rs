@@ -59,7 +59,7 @@ enum Command {
     Train(Box<lab::train::Args>),
     /// What do these results look like?
     Report(lab::report::Args),
-    /// Has anything become slower between these two runs?
+    /// Has anything become slower, or does any node stand out?
     Compare(lab::compare::Args),
     /// Print the script that completes gpulab's commands and options in a shell
     #[command(after_help = "Example:\n  gpulab completions bash > ~/.gpulab-completions.bash")]

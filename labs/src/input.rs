@@ -30,6 +30,8 @@ pub fn with_text<T>(
     };
     let mut bytes = Vec::new();
     check(source.take(most_bytes + 1).read_to_end(&mut bytes)? as u64)?;
-    let _spinner = progress::spinner(format_args!("reading {}", path.display()));
+    // Files that are read at once share their reader's.
+    let is_alone = rayon::current_thread_index().is_none();
+    let _spinner = is_alone.then(|| progress::spinner(format_args!("reading {}", path.display())));
     read(&encoding_rs::UTF_8.decode(&bytes).0)
 }

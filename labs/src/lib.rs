@@ -1,5 +1,6 @@
 //! The gpulab programs: one module for each lab, and all tables and files.
 
+mod bundle;
 mod cli;
 mod exit;
 mod field;

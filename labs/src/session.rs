@@ -98,6 +98,12 @@ impl Session {
         })
     }
 
+    /// One that prints and saves nothing, for a lab whose rows another wants.
+    pub fn quiet() -> Result<Self> {
+        let args = Args { json: None, csv: None, redact: false, nccl: None, verbose: false };
+        Ok(Self { follows: true, ..Self::new(&args, Kind::Results)? })
+    }
+
     /// Fails if `--json` or `--csv` cannot be written. A lab that may form a job leaves this to its
     /// first worker, by when it knows whether this process is the one that saves.
     pub fn check_outputs(&mut self) -> Result<()> {

@@ -185,7 +185,11 @@ fn the_same_fault_on_another_gpu_is_new() {
 #[test]
 fn a_node_that_has_lost_a_gpu_fails() {
     let [four, three] = [4, 3].map(|n| on(Machine::new(Wiring::Pcie, n), "topology --json -").out);
-    compare(&four, &three, "").exits(1).says("has 3 GPUs, and the old one had 4");
+    compare(&four, &three, "").exits(1).says("GPUs of the node: 3, not 4");
+    let switched = Machine::new(Wiring::NvSwitch, 2);
+    let [whole, cut] = [switched.clone(), switched.with(Fault::InactiveNvLink { gpu: 1 })];
+    let [whole, cut] = [whole, cut].map(|machine| on(machine, "topology --json -").out);
+    compare(whole, cut, "--tolerance 10").exits(1).says("NVLinks GPU1: 17, not 18");
     compare(&four, &four, "").exits(0).says("the runs have no figures");
     compare(file(&[]), file(&[]), "").exits(2).says("nothing to compare");
 }

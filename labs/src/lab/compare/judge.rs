@@ -2,12 +2,15 @@
 
 use serde_json::Value;
 
+use super::hardware;
 use super::pairs::Pair;
 use crate::results::{Row, Source, Status};
 
 /// The most noise that any spread excuses. One stray sample can make a spread as wide as it likes,
 /// but a median moves only if half of the samples do.
-const MOST_NOISE: f64 = 0.5;
+pub const MOST_NOISE: f64 = 0.5;
+/// The labs' own fields that a verdict depends on.
+pub const FIELDS: [&str; 4] = ["numerics", "wrong_on_purpose", "correctness_only", "untimed"];
 
 /// How a measurement has fared, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -87,11 +90,24 @@ fn is_flawed(row: &Row) -> bool {
     row.more.get("wrong_on_purpose").is_some_and(|flawed| flawed == true)
 }
 
+/// nccl-tests prints a small rate as 0.01, and one rank has no bus bandwidth. Times say more.
+fn is_coarse(row: &Row) -> bool {
+    row.source == Source::Imported || row.value.is_none_or(|value| value == 0.0)
+}
+
+/// The logarithm of a row's figure, with the sign that makes more of it better.
+pub fn merit(row: &Row) -> f64 {
+    let (figure, unit) = match row.time_us {
+        Some(us) if is_coarse(row) => (us, "us"),
+        _ => (row.value.unwrap_or(1.0), row.unit.as_deref().unwrap_or_default()),
+    };
+    let size = figure.abs().max(f64::MIN_POSITIVE).ln();
+    if more_is_better(row, unit) == Some(false) { -size } else { size }
+}
+
 fn weigh<'a>(old: &'a Row, new: &'a Row, tolerance: f64) -> (Verdict, Option<Figures<'a>>) {
-    // nccl-tests prints a small rate as 0.01, and one rank has no bus bandwidth. Times say more.
-    let coarse = |row: &Row| row.source == Source::Imported || row.value.is_none_or(|v| v == 0.0);
     let (was, is, unit) = match (old.time_us.zip(new.time_us), old.value, new.value) {
-        (Some((was, is)), ..) if coarse(old) => (was, is, "us"),
+        (Some((was, is)), ..) if is_coarse(old) => (was, is, "us"),
         (_, Some(was), Some(is)) if old.unit == new.unit => {
             (was, is, old.unit.as_deref().unwrap_or_default())
         }
@@ -101,6 +117,8 @@ fn weigh<'a>(old: &'a Row, new: &'a Row, tolerance: f64) -> (Verdict, Option<Fig
     // With no spread to go by, a measurement gets the benefit of the doubt.
     let is_single = old.source != Source::Model && (old.spread.is_none() || new.spread.is_none());
     let least = if is_single { 2.0 * tolerance } else { tolerance };
+    // A count has no noise: 17 links of 18 are one too few.
+    let least = if old.lab == hardware::LAB && unit != "GB" { 0.0 } else { least };
     let noise = least.max((old.spread.unwrap_or(0.0) + new.spread.unwrap_or(0.0)).min(MOST_NOISE));
 
     let ratio = if was == is { 1.0 } else { is / was };
@@ -122,6 +140,8 @@ fn more_is_better(row: &Row, unit: &str) -> Option<bool> {
     match (&*row.lab, &*row.case) {
         // Processes that take turns on one GPU time its scheduler.
         _ if row.more.contains_key("correctness_only") => None,
+        _ if row.more.contains_key("untimed") => None,
+        (hardware::LAB, _) => Some(true),
         // These are worked out from measurements, which are judged themselves.
         ("dma" | "p2p" | "train", _) if row.source == Source::Model => None,
         // One batch's loss is luck; the held-out loss is not.

@@ -1,9 +1,13 @@
-//! `gpulab compare`: two runs, row by row, as a gate for a node or a change.
+//! `gpulab compare`: runs, row by row, as a gate for a node, a fleet or a change.
 
+mod files;
+mod fleet;
+mod hardware;
 mod judge;
 mod machines;
 mod pairs;
 mod problems;
+mod published;
 mod show;
 
 use std::path::PathBuf;
@@ -26,17 +30,18 @@ const MOST_LINES: usize = 30;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 The exit status is 1 if a figure is worse or missing, a result is wrong or timed out, a run is
-unfinished or unchecked, or NEW has fewer GPUs, other rounding, or a problem that OLD had not.
-It is 2 if the runs cannot be compared.
+unfinished or unchecked, or NEW has less hardware, other rounding, or a problem that OLD had not.
+Among three or more, it is 1 if any is an outlier. It is 2 if the runs cannot be compared.
 
 Examples:
   gpulab compare known-good.json this-node.json
+  gpulab compare results/*.json
   gpulab compare before.json after.json --tolerance 2 --all --csv changes.csv")]
 pub struct Args {
-    /// The results to judge by, as --json wrote them
-    old: PathBuf,
-    /// The results to judge
-    new: PathBuf,
+    /// OLD and NEW, or three runs or more to find the outliers among: files that --json wrote, or
+    /// bundles from validate-node.sh. OLD may be a log of nccl-tests or nvbandwidth
+    #[arg(required = true, num_args = 2.., value_name = "RUN")]
+    runs: Vec<PathBuf>,
     /// A smaller change never counts; it is doubled for a figure that has no spread
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = share)]
     tolerance: f64,
@@ -56,12 +61,22 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    ensure!(args.old != *"-" || args.new != *"-", "only one run can come from standard input");
-    let (old, new) = (Stored::read(&args.old)?, Stored::read(&args.new)?);
+    let piped = args.runs.iter().filter(|path| *path == "-").count();
+    ensure!(piped <= 1, "only one run can come from standard input");
+    let [old, new] = &args.runs[..] else { return fleet::run(args, session) };
+    let (old, new) = match [old, new].map(|path| files::results(path).map_err(|why| (path, why))) {
+        [Ok(old), Ok(new)] => (old, new),
+        [Err((path, why)), Ok(ours)] | [Ok(ours), Err((path, why))] => {
+            let log = path.is_file().then(|| files::log(path)).flatten();
+            return published::run(&log.ok_or(why)?, &ours, args, session);
+        }
+        [Err((_, why)), _] => return Err(why),
+    };
     let pairs = pairs::pair(&old.results, &new.results);
     let missing = if args.allow_missing { Severity::Warning } else { Severity::Problem };
     let faults = [&old, &new].into_iter().flat_map(problems::doubts);
-    let faults = faults.chain(problems::lost_gpus(&old, &new, missing)).collect_vec();
+    let faults =
+        faults.chain(problems::lost_hardware(&old, &new, args.tolerance, missing)).collect_vec();
     // Those are the likely reason why runs have nothing in common, and say more.
     if !faults.iter().any(|fault| fault.severity == Severity::Problem) {
         check_alike(&old, &new, &pairs)?;
@@ -82,15 +97,20 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     }
     session.say("");
     let findings = [faults, problems::restated(&old, &new), conclusions(&judged, missing)];
-    findings.into_iter().flatten().for_each(|finding| session.find(finding));
-    if !session.document.findings.iter().any(|finding| finding.severity == Severity::Problem) {
+    conclude(findings.concat(), &judged, session);
+    Ok(())
+}
+
+fn conclude(findings: Vec<Finding>, judged: &[Judged], session: &mut Session) {
+    let passes = findings.iter().all(|finding| finding.severity < Severity::Problem);
+    findings.into_iter().for_each(|finding| session.find(finding));
+    if passes {
         let message = match judged.iter().filter(|it| it.figures.is_some()).count() {
             0 => "no regression in the hardware or the findings; the runs have no figures".into(),
             figures => format!("no regression in {}", counted(figures, "figure")),
         };
         session.find(Finding::new(Severity::Info, "no-regression", message));
     }
-    Ok(())
 }
 
 /// A field's value, without JSON's quotes.
@@ -100,7 +120,7 @@ fn text(value: &Value) -> String {
 
 /// Refuses runs of which a comparison would mean nothing. Two with no rows still have machines.
 fn check_alike(old: &Stored, new: &Stored, pairs: &[Pair]) -> Result<()> {
-    let is_blank = |run: &Stored| problems::gpus(run) == [0; 2] && run.findings.is_empty();
+    let is_blank = |run: &Stored| hardware::rows(run).is_empty() && run.findings.is_empty();
     ensure!(
         !pairs.is_empty() || !is_blank(old) || !is_blank(new),
         "the runs hold nothing to compare"
@@ -159,12 +179,14 @@ fn show_machines(old: &Stored, new: &Stored, most: usize, session: &mut Session)
 }
 
 fn show_changes(judged: &[Judged], all: bool, most: usize, session: &Session) {
-    let gain = |it: &Judged| it.figures.and_then(|figures| figures.gain).unwrap_or(1.0);
     let shown = judged.iter().filter(|it| all || it.verdict < Verdict::Same);
-    let shown = shown.sorted_by(|a, b| a.verdict.cmp(&b.verdict).then(gain(a).total_cmp(&gain(b))));
+    let shown = shown.sorted_by(|a, b| show::gravest(a, b));
     let shown = shown.collect_vec();
     if !shown.is_empty() {
-        session.say(format_args!("\n{}", show::details(&shown[..most.min(shown.len())], judged)));
+        session.say(format_args!(
+            "\n{}",
+            show::details(&shown[..most.min(shown.len())], judged, ["old", "new"])
+        ));
         say_if_cut(shown.len(), most, session);
     }
 }

@@ -38,30 +38,38 @@ pub fn identity(row: &Row) -> impl Iterator<Item = (&'static str, &Value)> {
     fields.filter(|&(field, value)| field != "nodes" || value != 1)
 }
 
-/// Pairs the rows, in the old run's order and then the new one's. Rows that nothing tells apart,
-/// such as those of two runs in one log, pair in turn.
-///
-/// Rows of different sources pair only if neither has a better match. The caller must refuse them.
-pub fn pair<'a>(old: &'a [Row], new: &'a [Row]) -> Vec<Pair<'a>> {
-    let name =
-        |row: &'a Row| (&row.lab, &row.case, &row.variant, identity(row).collect::<Vec<_>>());
-    // A copy's size is chosen to suit its link, so a slow link's row has another. Nor does a copy
-    // between two ends care how many other ranks there are.
+type Name<'a> = (&'a str, &'a str, &'a str, Vec<(&'static str, &'a Value)>);
+
+fn name(row: &Row) -> Name<'_> {
+    (&row.lab, &row.case, &row.variant, identity(row).collect())
+}
+
+/// What a row has in common with its counterpart on any machine. A copy's size is chosen to suit
+/// its link, so a slow link's row has another. Nor does a copy between two ends care how many other
+/// ranks there are.
+pub fn loose_key<'a>() -> impl Fn(&'a Row) -> (Name<'a>, Option<u64>, Option<usize>) {
     let copies: HashMap<_, _> = Case::all().into_iter().map(|c| (c.name.clone(), c)).collect();
-    let loosely = |row: &'a Row| {
+    move |row| {
         let copy = copies.get(&row.case);
         let is_figure = row.case == "optimizer-memory";
         let is_chosen = copy.is_some_and(|case| case.sweep != Some(Sweep::Bytes));
         let bytes = row.bytes.filter(|_| !is_figure && !is_chosen);
         let all_take_part = |case: &Case| matches!(case.scope, Scope::Fan | Scope::Node);
         (name(row), bytes, row.ranks.filter(|_| copy.is_none_or(all_take_part)))
-    };
+    }
+}
 
+/// Pairs the rows, in the old run's order and then the new one's. Rows that nothing tells apart,
+/// such as those of two runs in one log, pair in turn.
+///
+/// Rows of different sources pair only if neither has a better match. The caller must refuse them.
+pub fn pair<'a>(old: &'a [Row], new: &'a [Row]) -> Vec<Pair<'a>> {
+    let loosely = loose_key();
     let mut pairs: Vec<_> = old.iter().map(|row| Pair { old: Some(row), new: None }).collect();
     let mut left: Vec<_> = new.iter().collect();
     match_by(&mut pairs, &mut left, |row| (name(row), row.bytes, row.ranks, row.source));
     match_by(&mut pairs, &mut left, |row| (loosely(row), row.source));
-    match_by(&mut pairs, &mut left, loosely);
+    match_by(&mut pairs, &mut left, &loosely);
     pairs.extend(left.into_iter().map(|row| Pair { old: None, new: Some(row) }));
     pairs
 }

@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 
-use crate::lab::topology::view::counted;
+use super::judge::{self, Figures, Verdict};
+use super::{hardware, pairs};
 use crate::outcome::{UNCHECKED, UNFINISHED};
 use crate::pattern::pattern;
-use crate::results::{Finding, Severity};
+use crate::results::{Finding, Row, Severity};
 use crate::stored::Stored;
 
 /// A run that is unfinished or unchecked is evidence of nothing, whichever side it is on.
@@ -55,14 +56,30 @@ fn places(Finding { code, message, .. }: &Finding) -> Vec<String> {
     list[1].split(',').filter_map(range).flatten().map(|gpu| format!("{code} GPU{gpu}")).collect()
 }
 
-/// How many GPUs the node has, and how many of them CUDA gave the run.
-pub fn gpus(run: &Stored) -> [usize; 2] {
-    [&run.topology, &run.machine].map(|section| section["gpus"].as_array().map_or(0, Vec::len))
-}
-
-/// The loss of a GPU, which leaves no row behind where the runs have none for each.
-pub fn lost_gpus(old: &Stored, new: &Stored, severity: Severity) -> Option<Finding> {
-    let (was, is) = gpus(old).into_iter().zip(gpus(new)).find(|(was, is)| is < was)?;
-    let message = format!("the new run has {}, and the old one had {was}", counted(is, "GPU"));
-    Some(Finding::new(severity, "gpus-missing", message))
+/// The GPUs, links and memory that the new run's node lacks. They leave no row behind where the
+/// runs have none for them.
+pub fn lost_hardware(
+    old: &Stored,
+    new: &Stored,
+    tolerance: f64,
+    severity: Severity,
+) -> Option<Finding> {
+    let [old, new] = [old, new].map(hardware::rows);
+    let judged = pairs::pair(&old, &new).into_iter().map(|pair| judge::judge(pair, tolerance));
+    let mut losses = judged.filter_map(|it| {
+        let Row { case, variant, .. } = it.pair.row();
+        match (it.verdict, it.figures) {
+            (Verdict::Worse, Some(Figures { old, new, .. })) => {
+                Some(format!("{case} {variant}: {new}, not {old}"))
+            }
+            (Verdict::Missing, _) if case == "GPUs" => Some(format!("{case} {variant}: none")),
+            _ => None,
+        }
+    });
+    let losses = Some(losses.join("; ")).filter(|losses| !losses.is_empty())?;
+    Some(Finding::new(
+        severity,
+        "hardware-lost",
+        format!("the new node has less than the old, in {losses}"),
+    ))
 }

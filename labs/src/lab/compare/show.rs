@@ -1,5 +1,6 @@
 //! A comparison as tables, and as rows of results.
 
+use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
@@ -56,8 +57,15 @@ fn group(row: &Row) -> (&str, &str, Source) {
     (&row.lab, &row.case, row.source)
 }
 
-/// A line for each of `shown`, named by as much as tells it from the rest of `all`.
-pub fn details(shown: &[&Judged], all: &[Judged]) -> String {
+/// An order with the gravest first.
+pub fn gravest(a: &Judged, b: &Judged) -> Ordering {
+    let gain = |it: &Judged| it.figures.and_then(|figures| figures.gain).unwrap_or(1.0);
+    a.verdict.cmp(&b.verdict).then(gain(a).total_cmp(&gain(b)))
+}
+
+/// A line for each of `shown`, named by as much as tells it from the rest of `all`. `sides` head
+/// the two figures.
+pub fn details(shown: &[&Judged], all: &[Judged], sides: [&str; 2]) -> String {
     let mut seen: HashMap<_, HashSet<String>> = HashMap::new();
     for row in all.iter().map(|it| it.pair.row()) {
         for (field, text) in particulars(row) {
@@ -79,12 +87,12 @@ pub fn details(shown: &[&Judged], all: &[Judged]) -> String {
         });
         [name, it.verdict.to_string()].into_iter().chain(figures.unwrap_or_default()).collect()
     };
-    let header = ["row", "verdict", "old", "new", "unit", "change", "noise"];
+    let header = ["row", "verdict", sides[0], sides[1], "unit", "change", "noise"];
     table::render(header, shown.iter().map(line), 2)
 }
 
 /// A figure that keeps its digits when it is small, as the rates of small messages are.
-fn finely(value: f64) -> String {
+pub fn finely(value: f64) -> String {
     if (1e-6..0.1).contains(&value) {
         format!("{value:.*}", 1 + -value.log10().floor() as usize)
     } else {

@@ -23,6 +23,7 @@ use itertools::Itertools;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::run::Run;
+use crate::bundle;
 use crate::output::{Kind, Output};
 use crate::session::Session;
 use crate::stored::Stored;
@@ -39,7 +40,7 @@ const POLICY: &str =
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Files that gpulab wrote with --json
+    /// Files that gpulab wrote with --json, or bundles from validate-node.sh
     #[arg(required = true, value_name = "RESULT.json")]
     results: Vec<PathBuf>,
     /// Where to write the page; `-` is standard output
@@ -50,7 +51,8 @@ pub struct Args {
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let Args { results, out } = args;
     let output = Output::open(out, Kind::Report)?;
-    let files: Vec<_> = results.iter().unique().map(|path| Stored::read(path)).try_collect()?;
+    let files: Vec<_> =
+        results.iter().unique().map(|path| bundle::runs_in(path)).flatten_ok().try_collect()?;
     let (to_file, out) = (!output.is_standard_output(), output.path().to_owned());
     output.write(page(&files)?)?;
     if to_file {
