@@ -25,6 +25,8 @@ CROWDED = """() => [...document.querySelectorAll(".ticks.across")].flatMap((axis
     return boxes.some((box, i) => i > 0 && box.left < boxes[i - 1].right) ? [axis.textContent] : [];
 })"""
 
+DRAWN_AT = "(all) => all.map((it) => it.getBoundingClientRect().width / it.viewBox.baseVal.width)"
+
 
 def check_text(page: Page, text: str) -> None:
     assert page.title().startswith("gpulab report"), page.title()
@@ -43,6 +45,15 @@ def check_width(page: Page, width: int) -> None:
     assert not outside, f"at {width} pixels, these stick out of their figures: {outside[:3]}"
     crowded = page.evaluate(CROWDED)
     assert not crowded, f"at {width} pixels, these labels overlap: {crowded[:3]}"
+
+
+def check_legible(page: Page) -> None:
+    """On a phone, the diagram's text keeps its size and the timeline has the figure's width."""
+    page.set_viewport_size({"width": 390, "height": 900})
+    for scale in page.locator(".diagram:visible").evaluate_all(DRAWN_AT):
+        assert scale >= 0.84, f"the diagram is drawn at {scale:.2f} of its size"
+    for lanes in page.locator(".lanes:visible").all():
+        assert lanes.evaluate("(it) => it.clientWidth") >= 300, "the timeline is squeezed"
 
 
 def check_legend(page: Page) -> None:
@@ -86,6 +97,25 @@ def check_player(page: Page) -> None:
     expect(player.get_by_role("button", name="Play")).to_be_visible()
 
 
+def check_focus(page: Page) -> None:
+    player = page.locator(".player")
+    slider, forward = player.get_by_role("slider"), player.get_by_role("button", name="Next")
+    slider.fill(str(int(slider.get_attribute("max") or 0) - 1))
+    forward.press("Enter")
+    expect(player.locator(".story")).to_contain_text("Every rank has the whole sum")
+    expect(forward).to_be_disabled()
+    expect(forward).to_be_focused()
+
+
+def check_coming_back(page: Page) -> None:
+    page.locator("[name=algorithm]").select_option("two-shot")
+    page.locator("[name=ranks]").select_option("5")
+    page.goto("about:blank")
+    page.go_back()
+    algorithm, ranks = (page.input_value(f"[name={name}]") for name in ("algorithm", "ranks"))
+    expect(page.locator(".story")).to_contain_text(f"{algorithm} on {ranks} ranks", timeout=5000)
+
+
 def check_print(page: Page) -> bytes:
     page.emulate_media(media="print")
     expect(page.locator(".controls")).to_be_hidden()
@@ -116,6 +146,9 @@ def main() -> None:
         check_text(page, args.text)
         check_legend(page)
         check_player(page)
+        check_focus(page)
+        check_coming_back(page)
+        check_legible(page)
         for name, width in WIDTHS.items():
             check_width(page, width)
             if args.screenshots:
@@ -124,7 +157,7 @@ def main() -> None:
         if args.screenshots:
             (args.screenshots / "print.pdf").write_bytes(pdf)
     assert not errors, errors
-    assert requests == [address], requests
+    assert set(requests) == {address}, requests
 
 
 if __name__ == "__main__":

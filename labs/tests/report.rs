@@ -144,7 +144,7 @@ fn processes_that_took_turns_on_a_gpu_are_not_raced() {
     let mut rows = sweep("all-reduce", &["ring", "nccl"], "shared-gpu", false);
     rows.iter_mut().for_each(|row| row["correctness_only"] = true.into());
     let mut file = file("gpulab", &Value::Null, rows);
-    file["machine"]["launch"] = json!({"launcher": "mpirun", "nodes": 1, "ranks": [{}, {}]});
+    file["machine"]["launch"] = json!({"launcher": "mpirun", "nodes": [[0, 1]], "ranks": [{}, {}]});
     let page = Desk::new().page(&[file]);
     let race = figure(&page, "all-reduce");
     assert!(race.contains("correctness only") && !race.contains("times the speed"));
@@ -204,8 +204,66 @@ fn a_real_training_run_has_its_timeline_loss_and_step() {
     assert_eq!(texts(timeline, "<b>(rank .)</b>").len(), 2 * 2);
     assert_eq!(timeline.matches(" title=").count(), spans);
     assert_eq!(texts(figure(&page, "Loss"), "<title>ddp/auto, (.*?)</title>").len(), 3);
+    assert_eq!(texts(figure(&page, "Loss"), r"<tr><td>(\d)</td>"), ["0", "1", "2"]);
     assert!(figure(&page, "A step").contains("ddp/auto (model)"));
     assert_eq!(figure(&page, "Contention").matches("class=\"bar ").count(), 2);
+}
+
+#[test]
+fn says_what_auto_ran_and_who_won_where() {
+    let mut rows = sweep("all-reduce", &["auto", "nccl"], "gpu", false);
+    for row in rows.iter_mut().filter(|row| row["variant"] == "auto") {
+        let is_small = row["bytes"].as_u64() <= Some(1024);
+        row["algorithm"] = json!(if is_small { "one-shot" } else { "ring" });
+        if row["bytes"] == 1u64 << 33 {
+            row["time_us"] = json!(1e6);
+        }
+    }
+    let page = Desk::new().page(&[file("gpulab", &Value::Null, rows)]);
+    let race = figure(&page, "all-reduce");
+    for words in [
+        "auto ran one-shot from 8 B to 1 KiB; ring from 2 KiB to 8 GiB.",
+        "Fastest: one-shot from 8 B to 1 KiB; ring from 2 KiB to 4 GiB; nccl at 8 GiB.",
+        "<title>auto, ring at 2 KiB",
+    ] {
+        assert!(race.contains(words), "{words}");
+    }
+    assert!(lines(race)[1].starts_with("8 B one-shot "));
+}
+
+#[test]
+fn a_map_names_its_slowest_pair_and_that_pairs_ceiling() {
+    let machine = Machine::new(Wiring::NvSwitch, 3).with(Fault::SlowPair { from: 2, to: 1 });
+    let links = on(machine, "p2p -t device_memcpy_write_ce --size 64K --json -").json();
+    let page = Desk::new().page(&[links]);
+    let note =
+        &texts(figure(&page, "device_to_device_memcpy_write_ce"), "<p class=\"note\">(.*?)</p>")[0];
+    assert!(note.contains("slowest pair is row GPU2, column GPU1"), "{note}");
+    assert!(note.contains("of its ceiling of 450 GB/s"), "{note}");
+}
+
+#[test]
+fn a_timeline_aligns_its_ranks_and_lists_what_was_hidden() {
+    let span = |name, lane, start: u32, time: u32| json!({"name": name, "lane": lane, "start_us": start, "time_us": time});
+    // Rank 1 began 300 µs late, so rank 0 waited for it in the all-reduce.
+    let rows = [(0, 500), (1, 200)].map(|(rank, all_reduce)| {
+        let spans = [
+            span("forward", "compute", 0, 100),
+            span("all-reduce", "communication", 100, all_reduce),
+            span("backward", "compute", 150, 50),
+        ];
+        row(["train", "timeline", "ddp/ring", "gpu"], json!({"rank": rank, "spans": spans}))
+    });
+    let page = Desk::new().page(&[file("gpulab train", &Value::Null, rows)]);
+    let timeline = figure(&page, "Timeline");
+    for line in [
+        "rank 0 all-reduce 100 500 50 450",
+        "rank 1 forward 300 100",
+        "rank 1 all-reduce 400 200 50 150",
+    ] {
+        assert!(lines(timeline).contains(&line.into()), "{:?}", lines(timeline));
+    }
+    assert_eq!(timeline.matches("<u class=\"exposed\" style").count(), 4);
 }
 
 #[test]

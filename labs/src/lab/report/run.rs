@@ -57,7 +57,7 @@ impl<'a> Run<'a> {
         let launch = &self.file.machine["launch"];
         let (launcher, processes) =
             (launch["launcher"].as_str()?, launch["ranks"].as_array()?.len());
-        let nodes = counted(launch["nodes"].as_u64()? as usize, "node");
+        let nodes = counted(launch["nodes"].as_array()?.len(), "node");
         Some(format!("started by {launcher} as {processes} processes on {nodes}"))
     }
 

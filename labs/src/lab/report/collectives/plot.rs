@@ -4,10 +4,11 @@ use indexmap::IndexSet;
 use itertools::{Itertools, chain};
 
 use super::{is_nccl, words};
-use crate::lab::report::draw::{self, Axis, Chart, Look, Scale, Series, number};
+use crate::lab::report::draw::{self, Axis, Chart, Look, Point, Scale, Series, number};
 use crate::lab::report::figure::{Credit, Figure};
 use crate::lab::report::run::{Run, grouped, name, value};
 use crate::results::{Row, Source};
+use crate::units;
 
 const BANDWIDTH: Axis = Axis::new("bus bandwidth", "GB/s", Scale::Linear);
 const LATENCY: Axis = Axis::new("latency of a call", "µs", Scale::Log);
@@ -44,9 +45,14 @@ pub fn figure(rows: &[&Row], predicted: &[&Row], looks: &Looks, run: &Run) -> Fi
     let all = grouped(all.map(|&row| ((&row.variant, row.source), row)));
     let lines = |y: fn(&Row) -> Option<f64>| {
         let line = |own: &Vec<&Row>| {
-            let points = own.iter().filter_map(|row| Some((row.bytes? as f64, y(row)?)));
+            let point = |row: &&Row| {
+                let size = units::size(row.bytes?);
+                let name = words::choice(row).map(|algorithm| format!("{algorithm} at {size}"));
+                Some(Point { x: row.bytes? as f64, y: y(row)?, name })
+            };
+            let points = own.iter().sorted_by_key(|row| row.bytes).filter_map(point).collect();
             let hidden = own[0].source != rows[0].source && quiet.contains(&&own[0].variant);
-            Series { hidden, ..Series::new(name(own[0]), looks.of(own[0]), points) }
+            Series { hidden, points, ..Series::new(name(own[0]), looks.of(own[0]), []) }
         };
         all.values().map(line).collect_vec()
     };
@@ -76,6 +82,7 @@ pub fn figure(rows: &[&Row], predicted: &[&Row], looks: &Looks, run: &Run) -> Fi
     let ceiling_of = |row: &Row| if is_nccl(&row.variant) { theirs.or(ours) } else { ours };
     Figure::new(words::title(rows), charts, Credit::of(run, rows))
         .noting(chain(words::extremes(&good, ceiling_of), words::against_nccl(&good)))
+        .noting(chain(words::winners(&good), words::choices(&good)))
         .noting(words::caveats(rows))
         .with_numbers(words::numbers(&[rows, predicted].concat()))
 }

@@ -1,5 +1,6 @@
 //! What a sweep comes to, in words and as a table.
 
+use std::cmp::Ordering::Equal;
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
@@ -76,6 +77,42 @@ pub fn against_nccl(rows: &[&Row]) -> Option<String> {
     ))
 }
 
+/// Which algorithm `auto` took at each size.
+pub fn choices(rows: &[&Row]) -> Option<String> {
+    let chosen = rows.iter().filter_map(|row| Some((row.bytes?, choice(row)?)));
+    Some(format!("auto ran {}.", by_size(chosen.collect())?))
+}
+
+/// Who was fastest at each size. A win by `auto` goes to the algorithm that it ran.
+pub fn winners(rows: &[&Row]) -> Option<String> {
+    let timed = rows.iter().filter(|row| !is_untimed(row) && row.time_us.is_some());
+    let by_bytes = timed.filter_map(|&row| Some((row.bytes?, row))).into_group_map();
+    let winner = |(bytes, rows): (u64, Vec<&Row>)| {
+        let best = rows.iter().min_by(|a, b| a.time_us.partial_cmp(&b.time_us).unwrap_or(Equal))?;
+        (rows.len() > 1).then(|| (bytes, choice(best).unwrap_or_else(|| best.variant.clone())))
+    };
+    let fastest =
+        if rows.first()?.source == Source::Model { "Predicted fastest" } else { "Fastest" };
+    Some(format!("{fastest}: {}.", by_size(by_bytes.into_iter().filter_map(winner).collect())?))
+}
+
+/// The algorithm behind a row of `auto`.
+pub fn choice(row: &Row) -> Option<String> {
+    word(row, "algorithm").filter(|_| row.variant == "auto")
+}
+
+/// Such as `one-shot from 1 KiB to 64 KiB; ring at 1 MiB`.
+fn by_size(names: BTreeMap<u64, String>) -> Option<String> {
+    let names = names.into_iter().collect_vec();
+    let stretch = |sizes: &[(u64, String)]| match sizes {
+        [(first, name), .., (last, _)] => {
+            format!("{name} from {} to {}", units::size(*first), units::size(*last))
+        }
+        _ => format!("{} at {}", sizes[0].1, units::size(sizes[0].0)),
+    };
+    (!names.is_empty()).then(|| names.chunk_by(|a, b| a.1 == b.1).map(stretch).join("; "))
+}
+
 /// A line for each size, and a column for each variant.
 pub fn numbers(rows: &[&Row]) -> Markup {
     let columns: IndexSet<_> = rows.iter().map(|row| (&row.variant, row.source)).collect();
@@ -92,6 +129,7 @@ pub fn numbers(rows: &[&Row]) -> Markup {
             (Some(gbs), None) => number(gbs),
             (None, _) => row.status.to_string(),
         };
+        let text = choice(row).into_iter().chain([text]).join(" ");
         let cell = &mut line[column];
         *cell = if cell.is_empty() { text } else { format!("{cell}, {text}") };
     }

@@ -109,6 +109,38 @@ fn all_skipped(rows: &[&Row]) -> bool {
     rows.iter().all(|row| row.status == Status::Skipped)
 }
 
+/// A row's figure, beside its ceiling if it has one.
+fn against_ceiling(row: &Row) -> Option<String> {
+    let (figure, unit) = (value(row)?, row.unit.as_deref()?);
+    let of = |ceiling| {
+        format!(", {} of its ceiling of {} {unit}", percent(figure / ceiling), number(ceiling))
+    };
+    Some(format!("{} {unit}{}", number(figure), row.ceiling.map(of).unwrap_or_default()))
+}
+
+/// Names the pair with the lowest rate, or the longest time.
+fn slowest(rows: &[&Row]) -> Option<String> {
+    let speed =
+        |row: &Row| Some(value(row)? * if row.unit.as_ref()?.ends_with("/s") { 1.0 } else { -1.0 });
+    let pairs = rows.iter().filter_map(|&row| Some((ends(row)?.0, speed(row)?, row)));
+    let pairs = pairs.filter(|(ends, ..)| ends[0] != ends[1]).collect_vec();
+    let (ends, _, row) = pairs.iter().min_by(|a, b| a.1.total_cmp(&b.1))?;
+    let figures = against_ceiling(row)?;
+    Some(match pairs.iter().map(|(.., row)| against_ceiling(row)).all_equal() {
+        true => format!("Every pair has {figures}."),
+        false => format!("The slowest pair is row {}, column {}: {figures}.", ends[0], ends[1]),
+    })
+}
+
+/// Names the pinned copy that is furthest below its ceiling. Other memory is slow by its nature.
+fn furthest_below(rows: &[&Row]) -> Option<String> {
+    let pinned = rows.iter().filter(|row| word(row, "memory").is_none_or(|it| it == "pinned"));
+    let shares = pinned.filter_map(|&row| Some((value(row)? / row.ceiling?, row)));
+    let (_, row) = shares.min_by(|a, b| a.0.total_cmp(&b.0))?;
+    let figures = against_ceiling(row)?;
+    Some(format!("Furthest below its ceiling is {}, {}: {figures}.", row.case, row.variant))
+}
+
 fn matrix(title: &str, rows: &[&Row], run: &Run) -> Option<Figure> {
     let names = ranks(rows);
     let cells: HashMap<_, _> = rows.iter().filter_map(|&row| Some((ends(row)?.0, row))).collect();
@@ -125,7 +157,7 @@ fn matrix(title: &str, rows: &[&Row], run: &Run) -> Option<Figure> {
     let size = rows.iter().find_map(|row| row.bytes).filter(|_| unit == "GB/s");
     let size = size.map(|bytes| format!(", {} at a time", units::size(bytes))).unwrap_or_default();
     let note = (!unit.is_empty()).then(|| format!("In {unit}: {about}{size}."));
-    let figure = figure(title, map, rows, run, note);
+    let figure = figure(title, map, rows, run, note).noting(slowest(rows));
     (!all_skipped(rows)).then(|| figure.half(names.len() <= 8))
 }
 
@@ -150,6 +182,6 @@ fn by_rank(rows: &[&Row], run: &Run) -> Option<Figure> {
         "p2p" => "Each GPU with all its peers at once",
         _ => "Between the host and each GPU",
     };
-    let figure = figure(title, map, rows, run, None);
+    let figure = figure(title, map, rows, run, None).noting(furthest_below(rows));
     (!all_skipped(rows)).then(|| figure.half(names.len() <= 2))
 }

@@ -108,18 +108,19 @@ pub fn figure(runs: &[Run]) -> Result<Figure> {
     let rows = runs.iter().flat_map(|run| &run.file.results);
     let usual = rows.filter_map(|row| row.ranks).find(|ranks| RANKS.contains(ranks));
     let usual = usual.unwrap_or(USUAL_RANKS);
+    // Without `autocomplete`, the browser's Back restores the menus and not the picture.
     let body = html! { div.player data-reels=(serde_json::to_string(&reels)?) {
         div.controls {
-            label { "Algorithm " select name="algorithm" {
+            label { "Algorithm " select name="algorithm" autocomplete="off" {
                 @for algorithm in algorithms { option { (algorithm) } }
             } }
-            label { "Ranks " select name="ranks" {
+            label { "Ranks " select name="ranks" autocomplete="off" {
                 @for ranks in RANKS { option selected[ranks == usual] { (ranks) } }
             } }
             span {
                 button name="back" { "Back" } button name="play" { "Play" } button name="next" { "Next" }
             }
-            input type="range" name="step" min="0" value="0" aria-label="Step";
+            input type="range" name="step" min="0" value="0" autocomplete="off" aria-label="Step";
         }
         p.story aria-live="polite" {}
         div.stage {}

@@ -102,8 +102,9 @@
     flights = reel.panels.flatMap((panel) => drawPanel(panel, held, coming));
     player.querySelector(".story").textContent = story(coming);
     slider.value = step;
-    back.disabled = step === 0;
-    next.disabled = !coming.length;
+    // A button that is really disabled drops the keyboard's focus.
+    back.setAttribute("aria-disabled", step === 0);
+    next.setAttribute("aria-disabled", !coming.length);
   }
 
   // Flies the next step's chunks, and then shows where they have got to. Anything that redraws the
@@ -141,9 +142,9 @@
   on(slider, "input", () => show(Number(slider.value)));
   play.addEventListener("click", () => {
     if (timer !== null) return stop();
-    if (next.disabled) show(0);
+    if (!flights.length) show(0);
     play.textContent = "Pause";
-    timer = setInterval(() => (next.disabled ? stop() : advance()), FLIGHT_MS + PAUSE_MS);
+    timer = setInterval(() => (flights.length ? advance() : stop()), FLIGHT_MS + PAUSE_MS);
     advance();
   });
   load();

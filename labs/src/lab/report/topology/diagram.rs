@@ -7,12 +7,24 @@ use maud::{Markup, html};
 use crate::lab::report::draw::{self, number};
 use crate::lab::topology::view::counted;
 
-const HUB_WIDTH: f64 = 88.0;
 const LEAF_WIDTH: f64 = 138.0;
-const GAP: f64 = 20.0;
-const NVLINK_WIDTH: f64 = 120.0;
-/// The room for the curves of NVLinks that join two GPUs.
-const MESH_WIDTH: f64 = 170.0;
+
+/// How much room the diagram's columns get.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Widths {
+    hub: f64,
+    gap: f64,
+    /// For the NVSwitches and the links into them.
+    switch: f64,
+    /// For the curves of NVLinks that join two GPUs.
+    mesh: f64,
+}
+
+impl Widths {
+    pub const WIDE: Self = Self { hub: 88.0, gap: 20.0, switch: 120.0, mesh: 170.0 };
+    /// For a phone. Hubs get short names, so that no text has to shrink.
+    pub const NARROW: Self = Self { hub: 30.0, gap: 8.0, switch: 94.0, mesh: 90.0 };
+}
 
 /// A hub, a GPU or a card, at the middle of its left edge.
 struct Part {
@@ -24,6 +36,7 @@ struct Part {
 
 pub struct Diagram<'a> {
     node: &'a Topology,
+    widths: Widths,
     /// Hubs, then GPUs, then cards.
     parts: Vec<Part>,
     /// Where the GPUs' right edges are.
@@ -31,9 +44,9 @@ pub struct Diagram<'a> {
 }
 
 /// A part's width and height.
-fn size(node: Node) -> (f64, f64) {
+fn size(node: Node, widths: Widths) -> (f64, f64) {
     match node {
-        Node::Hub(_) => (HUB_WIDTH, 32.0),
+        Node::Hub(_) => (widths.hub, 32.0),
         Node::Nic(_) => (LEAF_WIDTH, 18.0),
         _ => (LEAF_WIDTH, 34.0),
     }
@@ -44,7 +57,7 @@ fn rate(link: &Link) -> String {
 }
 
 impl<'a> Diagram<'a> {
-    pub fn new(node: &'a Topology) -> Self {
+    pub fn new(node: &'a Topology, widths: Widths) -> Self {
         let hubs = node.hubs.iter().enumerate().map(|(i, hub)| (Node::Hub(i), hub.parent));
         let gpus = node.gpus.iter().enumerate().map(|(i, gpu)| (Node::Gpu(i), Some(gpu.hub)));
         let nics = node.nics.iter().enumerate().map(|(i, nic)| (Node::Nic(i), Some(nic.hub)));
@@ -52,17 +65,21 @@ impl<'a> Diagram<'a> {
         let children = parents.iter().counts();
         let places = draw::places(&parents, |part| match children[&parents[part]] {
             // A hub stands level with its only child, and needs its own room.
-            1 => size(Node::Gpu(0)).1 + 7.0,
-            _ => size(nodes[part]).1 + 7.0,
+            1 => size(Node::Gpu(0), widths).1 + 7.0,
+            _ => size(nodes[part], widths).1 + 7.0,
         });
         let columns = places[..node.hubs.len()].iter().map(|&(depth, _)| depth + 1).max();
-        let left = |column: usize| 1.0 + column as f64 * (HUB_WIDTH + GAP);
+        let left = |column: usize| 1.0 + column as f64 * (widths.hub + widths.gap);
         let leaves = left(columns.unwrap_or(0));
         let parts = itertools::izip!(nodes, parents, places).map(|(node, parent, (depth, y))| {
             let x = if matches!(node, Node::Hub(_)) { left(depth) } else { leaves };
             Part { node, parent, x, y }
         });
-        Self { node, parts: parts.collect(), right: leaves + LEAF_WIDTH }
+        Self { node, widths, parts: parts.collect(), right: leaves + LEAF_WIDTH }
+    }
+
+    fn is_narrow(&self) -> bool {
+        self.widths == Widths::NARROW
     }
 
     fn gpu(&self, gpu: usize) -> &Part {
@@ -81,21 +98,21 @@ impl<'a> Diagram<'a> {
         let (ports, direct) = (ports.collect_vec(), direct.collect_vec());
         let span = |a: usize, b: usize| (self.gpu(a).y - self.gpu(b).y).abs();
         let longest = direct.iter().map(|&(a, b, ..)| span(a, b)).fold(0.0, f64::max);
-        let mesh = (0.8 * longest).min(MESH_WIDTH);
+        let mesh = (0.8 * longest).min(self.widths.mesh);
         let width =
-            self.right + (mesh + 3.0).max(if ports.is_empty() { 0.0 } else { NVLINK_WIDTH });
+            self.right + (mesh + 3.0).max(if ports.is_empty() { 0.0 } else { self.widths.switch });
         let height = self.parts.iter().map(|part| part.y + 20.0).fold(0.0, f64::max);
         let roots = self.parts.iter().filter(|part| part.parent.is_none()).collect_vec();
         let thickness = |count: u32| (1.5 * f64::from(count)).min(5.0);
         let kinds = direct.iter().map(|(.., count, link)| (*count, rate(link))).sorted().dedup();
         html! {
-            div.scroll { svg.diagram viewBox={ "0 0 " (width) " " (height) } role="img"
-                aria-label="The node's links" style={ "max-width:" ((1.15 * width).round()) "px;min-width:" ((0.62 * width).round()) "px" } {
+            div.scroll { svg.diagram.narrow[self.is_narrow()] viewBox={ "0 0 " (width) " " (height) } role="img"
+                aria-label="The node's links" style={ "max-width:" ((1.15 * width).round()) "px;min-width:" ((0.85 * width).round()) "px" } {
                 @for (a, b) in roots.iter().tuple_windows() {
-                    path.socket d={ "M" (a.x + HUB_WIDTH / 2.0) " " (a.y) "V" (b.y) } {}
+                    path.socket d={ "M" (a.x + self.widths.hub / 2.0) " " (a.y) "V" (b.y) } {}
                 }
                 @for part in &self.parts { @if let Some(hub) = part.parent.map(|hub| &self.parts[hub]) {
-                    path.pcie d={ "M" (hub.x + HUB_WIDTH) " " (hub.y) "h" (GAP / 2.0) "V" (part.y) "H" (part.x) } {}
+                    path.pcie d={ "M" (hub.x + self.widths.hub) " " (hub.y) "h" (self.widths.gap / 2.0) "V" (part.y) "H" (part.x) } {}
                 } }
                 @for (a, b, count, link) in &direct {
                     @let (from, to) = (self.gpu(*a).y, self.gpu(*b).y);
@@ -114,6 +131,7 @@ impl<'a> Diagram<'a> {
                 @if roots.len() > 1 {
                     span { svg width="26" height="10" { path.socket d="M0 5H26" {} } "between NUMA nodes" }
                 }
+                @if self.is_narrow() { span { "HB is a host bridge, and SW a PCIe switch" } }
                 @for (count, words) in kinds {
                     span { svg width="26" height="10" { path.nvlink d="M0 5H26" stroke-width=(thickness(count)) {} } (words) }
                 }
@@ -125,7 +143,7 @@ impl<'a> Diagram<'a> {
     fn switch(&self, ports: &[(usize, Link)]) -> Markup {
         let heights = ports.iter().map(|&(gpu, _)| self.gpu(gpu).y);
         let Some((top, bottom)) = heights.minmax().into_option() else { return html! {} };
-        let (left, middle) = (self.right + NVLINK_WIDTH - 30.0, top.midpoint(bottom));
+        let (left, middle) = (self.right + self.widths.switch - 30.0, top.midpoint(bottom));
         html! {
             @for (gpu, link) in ports {
                 @let (x, y) = (self.right.midpoint(left), self.gpu(*gpu).y);
@@ -141,7 +159,8 @@ impl<'a> Diagram<'a> {
     }
 
     fn part(&self, part: &Part) -> Markup {
-        let ((width, height), mut name) = (size(part.node), self.node.label(part.node));
+        let ((width, height), mut name) =
+            (size(part.node, self.widths), self.node.label(part.node));
         let mut down = 0;
         let (class, detail) = match part.node {
             Node::Gpu(gpu) => {
@@ -162,12 +181,23 @@ impl<'a> Diagram<'a> {
             },
             _ => ("hub", None),
         };
+        let (short, detail) = match (part.node, name.rsplit_once(' ')) {
+            (Node::Hub(hub), Some((_, number))) if self.is_narrow() => {
+                let kind = match self.node.hubs[hub].kind {
+                    HubKind::Numa => "CPU",
+                    HubKind::HostBridge => "HB",
+                    _ => "SW",
+                };
+                (kind, Some(number.into()))
+            }
+            _ => (&*name, detail),
+        };
         // An inner `svg` clips a name that is too long for its box.
-        html! { svg class=(class) x=(part.x) y=(part.y - height / 2.0) width=(width) height=(height) {
+        html! { svg.(class).narrow[self.is_narrow()] x=(part.x) y=(part.y - height / 2.0) width=(width) height=(height) {
             title { (name) }
             rect x="0.5" y="0.5" width=(width - 1.0) height=(height - 1.0) rx="4" {}
             text.middle x="50%" y=(if detail.is_some() { 14.0 } else { height / 2.0 + 4.0 }) {
-                (name) @if down > 0 { tspan.down { " " (counted(down, "link")) " down" } }
+                (short) @if down > 0 { tspan.down { " " (counted(down, "link")) " down" } }
             }
             @if let Some(detail) = detail { text.small.middle x="50%" y=(height - 6.0) { (detail) } }
         } }

@@ -6,7 +6,7 @@ use gpulab_topology::{Node, NvLinkPath, Origin, Path, Topology};
 use itertools::Itertools;
 use maud::{Markup, html};
 
-use self::diagram::Diagram;
+use self::diagram::{Diagram, Widths};
 use super::draw::{self, Cell, number};
 use super::figure::{Credit, Figure};
 use super::run::Run;
@@ -61,7 +61,10 @@ fn pictures(node: &Topology) -> Markup {
     let gpus = node.gpus.len();
     html! { div.node {
         @if gpus > MOST_DRAWN { p { "A node of more than " (MOST_DRAWN) " GPUs is not drawn." } }
-        @else { div { (Diagram::new(node).draw()) } }
+        @else {
+            div.roomy { (Diagram::new(node, Widths::WIDE).draw()) }
+            div.cramped { (Diagram::new(node, Widths::NARROW).draw()) }
+        }
         @if (2..=WIDEST_MATRIX).contains(&gpus) { div { (matrix(node)) p.note { (WORDS) } } }
     } }
 }

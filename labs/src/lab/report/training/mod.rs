@@ -1,6 +1,9 @@
 //! Training: the loss, the time of a step, one step's timeline, and the sweeps.
 
+mod spans;
 mod timeline;
+
+use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
@@ -101,7 +104,22 @@ fn loss(rows: &[&Row], marks: &[&Row], run: &Run) -> Figure {
     let y = Axis::new("loss", rows[0].unit.as_deref().unwrap_or_default(), Scale::Linear);
     let chart = draw::charts(vec![Chart { x: STEPS, y, series }]);
     let figure = Figure::new("Loss", chart, Credit::of(run, &[rows, marks].concat())).noting(note);
-    if marks.is_empty() { figure } else { figure.with_numbers(tables::table(marks)) }
+    figure.with_numbers(html! { @if !marks.is_empty() { (tables::table(marks)) } (by_step(rows)) })
+}
+
+/// A line for each step, and a column for each of the chart's lines.
+fn by_step(rows: &[&Row]) -> Markup {
+    let series = lines(rows, "step");
+    let mut steps = BTreeMap::new();
+    for (column, series) in series.iter().enumerate() {
+        for Point { x, y, .. } in &series.points {
+            let line = steps.entry(*x as u64).or_insert_with(|| vec![number(*x)]);
+            line.resize(line.len().max(column + 2), String::new());
+            line[column + 1] = number(*y);
+        }
+    }
+    let header = ["step"].into_iter().chain(series.iter().map(|it| &*it.name));
+    html! { div.long { (draw::table(header, steps.into_values(), 0..series.len() + 1)) } }
 }
 
 fn step(rows: &[&Row], run: &Run) -> Figure {

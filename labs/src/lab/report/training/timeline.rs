@@ -4,9 +4,9 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use maud::{Markup, html};
 use serde::Deserialize;
-use serde_json::Value;
 
-use crate::lab::report::draw::{Axis, Scale, number};
+use super::spans::{Span, align};
+use crate::lab::report::draw::{self, Axis, Scale, number};
 use crate::lab::report::figure::{Credit, Figure};
 use crate::lab::report::run::{Run, grouped, name, text, word};
 use crate::results::{Row, Status};
@@ -17,28 +17,17 @@ const TIME: Axis = Axis::new("time since the step began", "ms", Scale::Linear);
 const KINDS: [&str; 7] =
     ["forward", "backward", "all-reduce", "AdamW", "reduce-scatter", "all-gather", "narrow"];
 
-#[derive(Deserialize)]
-struct Span {
-    name: String,
-    lane: Value,
-    start_us: f64,
-    time_us: f64,
-}
+const NOTE: &str = "A collective's time includes its wait for the other ranks. The ranks' clocks are \
+                    aligned by the ends of their collectives.";
 
-impl Span {
-    fn ends(&self) -> [f64; 2] {
-        [self.start_us / 1e3, (self.start_us + self.time_us) / 1e3]
-    }
-
-    /// `backward 3` and `backward 2` are of one kind.
-    fn kind(&self) -> &str {
-        self.name.split(' ').next().unwrap_or_default()
-    }
-}
+/// What to call a rank or a contender, and its spans.
+type Track<'a> = (String, &'a [Span]);
 
 fn spans(row: &Row) -> Option<Vec<Span>> {
     let spans = Vec::<Span>::deserialize(row.more.get("spans")?).ok()?;
-    let fits = |span: &Span| span.time_us >= 0.0 && span.ends().iter().all(|&end| TIME.holds(end));
+    let fits = |span: &Span| {
+        span.time_us >= 0.0 && [span.start_us, span.end_us()].iter().all(|us| TIME.holds(us / 1e3))
+    };
     (!spans.is_empty() && spans.iter().all(fits)).then_some(spans)
 }
 
@@ -51,44 +40,80 @@ pub fn figure(run: &mut Run) -> Option<Figure> {
     let rows = contenders.values().flatten().copied().collect_vec();
     let rank = |row: &Row| word(row, "rank").map(|rank| format!("rank {rank}")).unwrap_or_default();
     let (first, credit) = (rows.first()?, Credit::of(run, &rows));
-    let note = "A collective's time includes its wait for the other ranks.";
-    if contenders.len() == 1 {
-        let title = format!("Timeline of a step: {}", name(first));
-        return Some(Figure::new(title, picture(&rows, rank), credit).noting([note]));
-    }
-    let firsts = contenders.values().map(|rows| rows[0]).collect_vec();
-    let every = html! { @for (name, rows) in &contenders { h4 { (name) } (picture(rows, rank)) } };
-    let body = html! { (picture(&firsts, name)) details { summary { "Every rank" } (every) } };
-    let title = format!("Timeline of a step, on {}", rank(first));
-    Some(Figure::new(title, body, credit).noting([note]))
+    let aligned = contenders.values().map(|rows| {
+        let mut ranks = rows.iter().filter_map(|row| spans(row)).collect_vec();
+        align(&mut ranks);
+        ranks
+    });
+    let aligned = aligned.collect_vec();
+    let steps = contenders.iter().zip(&aligned).map(|((name, rows), ranks)| {
+        (name, rows.iter().zip(ranks).map(|(row, spans)| (rank(row), &spans[..])).collect_vec())
+    });
+    let steps = steps.collect_vec();
+    let table = html! { @for (name, ranks) in &steps { h4 { (name) } (numbers(ranks)) } };
+    let (title, body) = if let [(name, ranks)] = &steps[..] {
+        (format!("Timeline of a step: {name}"), picture(ranks))
+    } else {
+        let firsts = steps.iter().map(|(name, ranks)| (name.to_string(), ranks[0].1)).collect_vec();
+        let every = html! { @for (name, ranks) in &steps { h4 { (name) } (picture(ranks)) } };
+        let body = html! { (picture(&firsts)) details { summary { "Every rank" } (every) } };
+        (format!("Timeline of a step, on {}", rank(first)), body)
+    };
+    Some(Figure::new(title, body, credit).noting([NOTE]).with_numbers(table))
 }
 
-/// The lanes of these rows, on one axis.
-fn picture(rows: &[&Row], name: impl Fn(&Row) -> String) -> Markup {
-    let lanes = grouped(rows.iter().flat_map(|&row| {
-        let name = name(row);
-        spans(row).into_iter().flatten().map(move |span| ((name.clone(), text(&span.lane)), span))
+/// The lanes of these tracks, on one axis.
+fn picture(tracks: &[Track]) -> Markup {
+    let lanes = grouped(tracks.iter().flat_map(|(name, all)| {
+        all.iter().map(move |span| ((name, text(&span.lane)), (span, *all)))
     }));
-    let all = || lanes.values().flatten();
+    let all = || tracks.iter().flat_map(|(_, spans)| *spans);
     let kinds: IndexSet<_> = KINDS.into_iter().chain(all().map(Span::kind)).collect();
     let fill = |kind| format!("fill{}", kinds.get_index_of(kind).unwrap_or(0) % KINDS.len());
-    let ruler = TIME.fit(all().map(|span| span.ends()[1]), 0.0);
-    let share = |ms: f64| format!("{:.2}%", 100.0 * ms / ruler.ends[1]);
+    let ruler = TIME.fit(all().map(|span| span.end_us() / 1e3), 0.0);
+    let place = |[start, end]: [f64; 2]| {
+        let [left, width] = [start, end - start].map(|us| us / 10.0 / ruler.ends[1]);
+        format!("left:{left:.2}%;width:{width:.2}%")
+    };
     html! {
-        p.key.spans { @for kind in all().map(Span::kind).unique() {
-            span { i class=(fill(kind)) {} (kind) }
-        } }
+        p.key.spans {
+            @for kind in all().map(Span::kind).unique() { span { i class=(fill(kind)) {} (kind) } }
+            @if all().any(Span::is_collective) {
+                span { u.exposed {} "exposed: only a collective runs" }
+                span { u.hidden {} "hidden behind compute" }
+            }
+        }
         div.timeline {
             div.names { @for (name, lane) in lanes.keys() { span { b { (name) } " " (lane) } } }
             div.lanes {
                 svg { (ruler.across()) }
-                @for spans in lanes.values() { div.spans { @for span in spans {
-                    @let [start, end] = span.ends();
-                    i class=(fill(span.kind())) style={ "left:" (share(start)) ";width:" (share(end - start)) }
+                @for spans in lanes.values() { div.spans { @for (span, rank) in spans {
+                    @let whole = place([span.start_us, span.end_us()]);
+                    i class=(fill(span.kind())) style=(whole)
                         title={ (span.name) ": " (number(span.time_us)) " µs" } {}
+                    @if span.is_collective() {
+                        u.hidden style=(whole) {}
+                        @for stretch in span.exposed(rank) { u.exposed style=(place(stretch)) {} }
+                    }
                 } } }
             }
         }
         p.axis.across { (TIME.title()) }
     }
+}
+
+/// A line for each span, since neither a finger nor a keyboard can hover.
+fn numbers(tracks: &[Track]) -> Markup {
+    let lines = tracks.iter().flat_map(|(name, all)| {
+        all.iter().sorted_by(|a, b| a.start_us.total_cmp(&b.start_us)).map(move |span| {
+            let exposed = span.exposed(all).iter().fold(0.0, |sum, [from, to]| sum + to - from);
+            let split = [(span.time_us - exposed).max(0.0), exposed];
+            let split =
+                split.map(|us| if span.is_collective() { number(us) } else { String::new() });
+            let times = [span.start_us, span.time_us].map(number);
+            [name.clone(), span.name.clone()].into_iter().chain(times).chain(split).collect()
+        })
+    });
+    let header = ["µs", "span", "start", "time", "hidden", "exposed"];
+    html! { div.long { (draw::table(header, lines, 2..6)) } }
 }
