@@ -117,7 +117,7 @@ fn takes_bundles_as_they_are() {
     bundle("slow.tar.gz", 20.0, "dma 1 s  passed\n");
     bundle("killed.tar.gz", 50.0, "dma 1 s  passed\np2p 9 s  FAILED: out of time\n");
     folder.run("compare a.tar.gz b.tar.gz").exits(0).says("no regression in 9 figures");
-    folder.run("compare a.tar.gz slow.tar.gz").exits(1).says("host->GPU1");
+    folder.run("compare a.tar.gz --all slow.tar.gz").exits(1).says("host->GPU1");
     folder.run("compare a.tar.gz killed.tar.gz").exits(1).says("`p2p` left no results");
     folder.run("compare a.tar.gz slow.tar.gz b.tar.gz").exits(1).says("(slow.tar.gz) stands out");
     folder.run("report slow.tar.gz --out -").exits(0).says("from dma.json in slow.tar.gz");

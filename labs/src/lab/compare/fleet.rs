@@ -1,5 +1,7 @@
 //! Three runs or more: which nodes stand out from the median of them all.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -29,9 +31,9 @@ const SOFTWARE: [(&str, &str); 4] = [
 /// Each node's row of one measurement.
 type Column<'a> = Vec<Option<&'a Row>>;
 
-pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    let spinner = progress::spinner(format_args!("reading {} runs", args.runs.len()));
-    let runs: Vec<_> = args.runs.par_iter().map(|path| files::results(path).map(slim)).collect();
+pub fn run(paths: &[&PathBuf], args: &Args, session: &mut Session) -> Result<()> {
+    let spinner = progress::spinner(format_args!("reading {} runs", paths.len()));
+    let runs: Vec<_> = paths.par_iter().map(|path| files::results(path).map(slim)).collect();
     let runs: Vec<Stored> = runs.into_iter().try_collect()?;
     drop(spinner);
 

@@ -35,13 +35,16 @@ Among three or more, it is 1 if any is an outlier. It is 2 if the runs cannot be
 
 Examples:
   gpulab compare known-good.json this-node.json
-  gpulab compare results/*.json
+  gpulab compare node1.json node2.json node3.tar.gz
   gpulab compare before.json after.json --tolerance 2 --all --csv changes.csv")]
 pub struct Args {
-    /// OLD and NEW, or three runs or more to find the outliers among: files that --json wrote, or
-    /// bundles from validate-node.sh. OLD may be a log of nccl-tests or nvbandwidth
-    #[arg(required = true, num_args = 2.., value_name = "RUN")]
-    runs: Vec<PathBuf>,
+    /// What to judge by: a file that --json wrote, a bundle from validate-node.sh, or a log of
+    /// nccl-tests or nvbandwidth
+    old: PathBuf,
+    /// The results or the bundle to judge
+    new: PathBuf,
+    /// More runs, to find the outliers among them all
+    more: Vec<PathBuf>,
     /// A smaller change never counts; it is doubled for a figure that has no spread
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = share)]
     tolerance: f64,
@@ -61,9 +64,10 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    let piped = args.runs.iter().filter(|path| *path == "-").count();
+    let paths = [&args.old, &args.new].into_iter().chain(&args.more).collect_vec();
+    let piped = paths.iter().filter(|path| path.as_os_str() == "-").count();
     ensure!(piped <= 1, "only one run can come from standard input");
-    let [old, new] = &args.runs[..] else { return fleet::run(args, session) };
+    let [old, new] = paths[..] else { return fleet::run(&paths, args, session) };
     let (old, new) = match [old, new].map(|path| files::results(path).map_err(|why| (path, why))) {
         [Ok(old), Ok(new)] => (old, new),
         [Err((path, why)), Ok(ours)] | [Ok(ours), Err((path, why))] => {
