@@ -20,7 +20,7 @@ use serde::Deserialize;
 
 use self::job::Task;
 use crate::exit::Exit;
-use crate::field::{Baseline, Field, Variant};
+use crate::field::{Baseline, Field, Variant, nccl};
 use crate::machine::Cuda;
 use crate::output::Kind;
 use crate::results::{Finding, Row, Severity};
@@ -116,6 +116,10 @@ fn jobs(
             );
             Ok(())
         };
+        if variant.baseline().is_some() {
+            // An NCCL that is there and cannot be used is an error, even among `all`.
+            _ = nccl::for_race(session, field)?;
+        }
         match checked().and_then(|()| field.environment(session, variant.baseline())) {
             // `all` means all that can run.
             Err(_) if !args.algo.named => continue,
