@@ -2,21 +2,22 @@
 # Validates a GPU node in under 10 minutes, and leaves one bundle that is fit to share: results,
 # logs and a report, with no hosts, users, addresses or UUIDs. It goes on past a step that fails.
 #
-# usage: scripts/validate-node.sh [--quick] [--limit SECONDS] [FOLDER]
+# usage: scripts/validate-node.sh [--quick] [--limit SECONDS] [--expect WHAT] [FOLDER]
 #
 #   FOLDER           where the bundle goes [default: here]
 #   --quick          small sizes, which check results but say little of speed
 #   --limit SECONDS  the time that the steps share [default: 540]
+#   --expect WHAT    fail on anything less than a preset, or than a sound node's result file
 #
 # It runs $GPULAB_BIN, or the gpulab on the path, or else builds one first.
 # The exit status is 0 if every step passed, and 1 if not.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 
-usage() { sed -n '2,12s/^# \{0,1\}//p' "$0"; }
+usage() { sed -n '2,13s/^# \{0,1\}//p' "$0"; }
 refuse() { echo "validate-node.sh: $1" >&2 && exit 2; }
 
-folder=. limit=540 quick=
+folder=. limit=540 quick='' expect=''
 while (($#)); do
   case "$1" in
     -h | --help) usage && exit ;;
@@ -24,6 +25,12 @@ while (($#)); do
     --limit)
       [[ "${2:-}" =~ ^[1-9][0-9]{0,5}$ ]] || refuse "--limit takes a number of seconds"
       limit=$2 && shift
+      ;;
+    --expect)
+      [ -n "${2:-}" ] || refuse "--expect takes a preset or a result file"
+      # The steps run in another folder.
+      expect=$2 && shift
+      [ ! -f "$expect" ] || expect=$(realpath "$expect")
       ;;
     -*) refuse "there is no option $1; see --help" ;;
     *) folder=$1 ;;
@@ -119,6 +126,7 @@ say "$("$gpulab" --version)${quick:+, with --quick}"
 SECONDS=0 shares_left=100 failed=0 results=()
 for step in "${steps[@]}"; do
   read -ra words <<<"$step"
+  [ "${words[0]}" != doctor ] || words+=(${expect:+--expect "$expect"})
   run_step "${words[@]}" --json "${words[0]}.json"
   [ ! -e "$work/$name/${words[0]}.json" ] || results+=("${words[0]}.json")
 done

@@ -94,3 +94,14 @@ fn shows_every_warning_and_lets_a_slow_step_borrow_time() {
     let run = validate(&folder, &Command::new(&path), "--limit 30 out").exits(0);
     run.says("GPU7: MIG is on").says("passed, with the warnings above");
 }
+
+#[test]
+fn passes_what_is_expected_on_to_the_doctor() {
+    let folder = Folder::new();
+    let program = "#!/bin/sh\n[ $1 != doctor ] || { [ $2 = --expect ] && cat \"$3\"; }";
+    let path =
+        folder.write("gpulab", program).write("a b.json", "warning: it was read\n").path("gpulab");
+    std::fs::set_permissions(&path, PermissionsExt::from_mode(0o755)).unwrap();
+    std::os::unix::fs::symlink("a b.json", folder.path("good.json")).unwrap();
+    validate(&folder, &Command::new(&path), "--expect good.json out").exits(0).says("it was read");
+}
