@@ -151,6 +151,50 @@ fn the_network_limits_several_nodes() {
     }
 }
 
+fn on_nodes(node: &Topology, nodes: usize, nics: usize, gigabits: f64) -> Cluster {
+    cluster(node, |setup| {
+        (setup.ranks, setup.nodes) = (nodes * node.gpus.len(), nodes);
+        setup.network = Some(Network { nics, gigabits });
+    })
+}
+
+#[test]
+fn two_nodes_take_a_tree_only_where_nccl_expects_more_of_it() {
+    for (node, nodes, algorithm, published) in
+        [("gh200x4", 2, "tree", 152.0), ("gh200x4", 4, "ring", 91.0), ("hgx-a100", 2, "ring", 91.0)]
+    {
+        let cost =
+            on_nodes(&named(node), nodes, 4, 200.0).nccl(Nccl::Default, AllReduce, 0).unwrap();
+        assert_eq!(cost.at(4 * GB).algorithm, algorithm, "{nodes} x {node}");
+        near(cost.at(4 * GB).bus_gbs, published, 0.1);
+    }
+}
+
+#[test]
+fn sizes_between_nodes_lie_in_their_ranges() {
+    let two = on_nodes(&named("hgx-h100"), 2, 8, 400.0).nccl(Nccl::Default, AllReduce, 0).unwrap();
+    for (bytes, published_us) in [(8, 29.8), (2 << 20, 97.7), (32 << 20, 276.0), (8 << 30, 34381.0)]
+    {
+        let prediction = two.at(bytes);
+        near(prediction.time_us, published_us, if bytes == 2 << 20 { 0.3 } else { 0.2 });
+        assert!((prediction.range_us[0]..prediction.range_us[1]).contains(&published_us));
+        assert_eq!(prediction.is_rough(), bytes < 64 * MB);
+    }
+    let ten =
+        on_nodes(&named("gh200x4"), 10, 4, 400.0).nccl(Nccl::Default, Collective::SendRecv, 0);
+    near(ten.unwrap().at(8 * GB).bus_gbs, 25.0, 0.1);
+    let rack = cluster(&typical(GpuModel::named("gb200").unwrap(), 72).unwrap(), |_| ());
+    near(rack.nccl(Nccl::Default, AllReduce, 0).unwrap().at(8 * GB).bus_gbs, 840.0, 0.05);
+}
+
+#[test]
+fn a_broadcast_does_not_lead_back_to_its_root() {
+    let pair = cluster(&named("bridged-pairs"), |setup| setup.ranks = 2);
+    let cost = pair.nccl(Nccl::Default, Broadcast, 1).unwrap();
+    let nvlinks = cost.at(GB).links.iter().filter(|link| link.kind.contains("NVLink"));
+    assert_eq!(nvlinks.map(|link| &*link.name).collect::<Vec<_>>(), ["GPU1 to GPU0"]);
+}
+
 #[test]
 fn pipelining_hides_a_chains_length_and_hops_set_small_times() {
     let node = cluster(&named("hgx-a100"), |_| ());

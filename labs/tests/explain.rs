@@ -79,6 +79,7 @@ fn names_the_lines_that_it_cannot_read() {
         (ALL_REDUCE.replace("60.00", "6O.00"), "line 19"),
         (ALL_REDUCE[..ALL_REDUCE.find("15651").unwrap()].into(), "line 20"),
         (NVBANDWIDTH.replace("390.10", ""), "line 20"),
+        (P2P_TEST.replace("Unidirectional P2P", "Unidirectional"), "line 13, 14"),
     ] {
         assert!(finding(&explain(log, ""), "warning", "damaged-rows").contains(line), "{line}");
     }
@@ -170,6 +171,9 @@ fn tells_separate_jobs_from_one() {
         assert!(finding(&explain(log, "").exits(1), "problem", "separate-jobs").contains("MPI=1"));
     }
     explain(header(1) + ALL_REDUCE, "").exits(0);
+    let empty = "0 0 float none 5.0 0.00 0.00 N/A 5.0 0.00 0.00 N/A\n";
+    let again = OLD_ALL_GATHER.replacen("# Out of", &format!("{empty}# Out of"), 1);
+    explain(header(1) + &again, "").exits(0);
     finding(&explain(header(1) + row, "").exits(0), "warning", "one-rank");
 }
 

@@ -30,7 +30,7 @@ const FIXTURES: [(&str, &str, &str, &str); 29] = [
     ("nvls-invalid-argument", "", "run-failed! nvls-failed!", "nvls.cc"),
     ("shm-full", "", "run-failed! shm-small!", "--shm-size"),
     ("p2p-level-loc", "", "peer-access-off!", "NCCL_P2P_LEVEL=LOC"),
-    ("gdr-disabled", "", "gpudirect-off", "nvidia-peermem"),
+    ("gdr-disabled", "", "gpudirect-off!", "nvidia-peermem"),
     ("two-nodes-limit-is-nvlink", "", "slow-network!", "card carries 26 Gb/s of its 400"),
     ("four-cards-listed", "", "normal", "uses 4 network cards"),
     ("two-nodes-short-sweep", ONE_CARD, "still-rising", "8 MiB"),
@@ -279,6 +279,11 @@ fn known_lines_of_error_name_their_causes() {
     for (code, line) in lines {
         assert!(finding(&run, "problem", code).contains(line), "{code}");
     }
+    let info = |host: &str, text: &str| format!("{host}:1:1 [0] NCCL INFO {text}\n");
+    let hosts = |texts: [&str; 2]| info("a", texts[0]) + &info("b", texts[1]);
+    let bridged = hosts(["Bootstrap : Using eth0:172.17.0.2<0>"; 2]);
+    let plugins = hosts(["Using network IB", "Using network IBext_v8"]);
+    concludes(explain(bridged + &plugins, ""), "unequal-networks local-interface");
     let from_vllm =
         "(Worker pid=7) ERROR 01-05 10:00:00 w.py:9] RuntimeError: NCCL Error 2: system error";
     concludes(explain(from_vllm, ""), "run-failed!").says("NCCL_DEBUG=WARN");

@@ -64,6 +64,20 @@ fn predicts_nccl() {
 }
 
 #[test]
+fn gives_a_range_and_warns_where_it_is_wide() {
+    let nccl = "all-reduce --algo nccl --topo hgx-h100";
+    model(&format!("{nccl} --nodes 4 -b 1M -e 8G -f 2")).exits(0).says("The model is rough up to");
+    for sure in ["--nodes 4 -b 8G -e 8G", "-b 8 -e 8G -f 2"] {
+        assert!(!model(&format!("{nccl} {sure}")).exits(0).out.contains("rough"), "{sure}");
+    }
+    let small = |more: &str| predict(&format!("{nccl} --nodes 2 -b 8 -e 8 {more}"));
+    let (plain, efa) = (small(""), small("--nic-latency-us 22"));
+    assert_eq!(rounded(&efa["time_us"]) - rounded(&plain["time_us"]), 44.0);
+    assert!(plain["range_us"][0].as_f64() < plain["time_us"].as_f64());
+    assert!(plain["range_us"][1].as_f64() > plain["time_us"].as_f64());
+}
+
+#[test]
 fn auto_is_the_best_of_ours() {
     for (size, algorithm) in [("1K", "one-shot"), ("16M", "two-shot")] {
         let row = predict(&format!("all-reduce --algo auto --topo hgx-h100 -b {size} -e {size}"));

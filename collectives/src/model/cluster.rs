@@ -30,6 +30,8 @@ pub struct Cluster {
     pub(super) local: Wiring,
     /// Whether nothing costs anything but messages, and none is pipelined.
     pub(super) textbook: bool,
+    /// That of the first GPU.
+    pub(super) compute_capability: Option<(u32, u32)>,
     seats: Vec<Seat>,
     /// For each [`Router`], a way for each ordered pair of GPUs.
     ways: [Vec<Way>; 2],
@@ -43,6 +45,7 @@ impl Cluster {
         if gpus == 0 {
             return Err(Error::Unsuited("the topology has no GPUs"));
         }
+        cluster.compute_capability = node.gpus[0].compute_capability;
         if setup.transport != Transport::Host {
             cluster.local =
                 Wiring::of(node, &(0..cluster.per_node).map(|r| r % gpus).collect_vec());
@@ -91,6 +94,7 @@ impl Cluster {
             wires: Wires::default(),
             local: Wiring::full(per_node),
             textbook: false,
+            compute_capability: None,
             seats: Vec::new(),
             ways: Default::default(),
         })
@@ -103,7 +107,7 @@ impl Cluster {
             self.wires.add(name, kind, model.memory_gbps, constants.memory.efficiency)
         });
         let ports = node.switch_port(gpu).filter(|_| reduces).map(|out| [out, out.reversed()]);
-        let efficiency = switch_efficiency(this.compute_capability);
+        let efficiency = switch_efficiency(this.compute_capability, self.per_node);
         let switch = self.wires.legs(node, ports.into_iter().flatten(), efficiency)?;
         // A card sits beside its GPU, so of the PCIe tree its traffic crosses only the GPU's slot.
         let slot = node.host_route(gpu).links.first().copied().filter(|_| self.setup.nodes > 1);
@@ -158,7 +162,8 @@ impl Cluster {
         let linked = self.ways[Router::Nccl as usize].iter().all(|way| way.nvlink);
         match self.setup.nodes {
             _ if self.textbook => Spread::NONE,
-            1 if linked && self.seats.len() == self.per_node => Spread::NVLINK,
+            1 if linked && self.seats.len() < self.per_node => Spread::SHARED_GPU,
+            1 if linked => Spread::NVLINK,
             1 => Spread::PCIE,
             _ => Spread::NETWORK,
         }

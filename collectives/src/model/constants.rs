@@ -40,8 +40,8 @@ impl Constants {
             pcie: Medium { efficiency: 0.75, hop_us: 1.0 },
             // Logs: 46% to 63%, over PCIe 3, 4 and 5. The receiver's load crosses PCIe as well.
             host: Medium { efficiency: 0.56, hop_us: 1.5 },
-            // Logs: 65% to 92%, over InfiniBand, RoCE and EFA.
-            network: Medium { efficiency: 0.85, hop_us: 2.7 },
+            // Logs: 80% to 98%, over InfiniBand, Slingshot and EFA.
+            network: Medium { efficiency: 0.94, hop_us: 2.7 },
             // A copy within an H100 moves 3030 of 3350 GB/s.
             memory: Medium { efficiency: 0.90, hop_us: 1.0 },
         }
@@ -63,8 +63,10 @@ impl Spread {
     pub const NVLINK: Self = Self { latency: [0.6, 2.0], streaming: [0.9, 1.2] };
     pub const PCIE: Self = Self { latency: [0.5, 2.0], streaming: [0.7, 1.5] };
     pub const NETWORK: Self = Self { latency: [0.6, 5.0], streaming: [0.8, 1.4] };
-    /// The rate of sends and receives follows the channels that NCCL gives each peer.
-    pub const SEND_RECV: [f64; 2] = [0.6, 2.0];
+    /// Sends and receives go by how many channels NCCL gives each peer, which grows with the size.
+    pub const SEND_RECV: Self = Self { latency: [0.6, 12.0], streaming: [0.8, 1.7] };
+    /// The model has no cache, and ranks that share a GPU live in one.
+    pub const SHARED_GPU: Self = Self { latency: [0.4, 2.5], streaming: [0.6, 2.0] };
 }
 
 /// How a receiver learns that data has arrived.
@@ -107,10 +109,43 @@ pub(super) const IDEAL: Protocol =
     Protocol { name: "ideal", start_us: 0.0, trips: 1.0, hop_us: 0.0, payload: 1.0 };
 
 /// The efficiency of NVLink while the switch reduces. Logs: 310 of 450 GB/s on the wire with 4, 6
-/// or 8 H100, and 543 of 900 on Blackwell.
-pub(super) fn switch_efficiency(compute_capability: Option<(u32, u32)>) -> f64 {
-    if compute_capability >= Some((10, 0)) { 0.60 } else { 0.69 }
+/// or 8 H100, 543 of 900 on 8 B200, and 455 of 900 on the 72 GPUs of a rack.
+pub(super) fn switch_efficiency(compute_capability: Option<(u32, u32)>, gpus: usize) -> f64 {
+    let on_a_board = if compute_capability >= Some((10, 0)) { 0.60 } else { 0.69 };
+    on_a_board * (1.0 - 0.16 * beyond_a_board(gpus).min(1.0))
 }
+
+/// What a reduction in the switches adds to its start, for the chunk that each GPU of a domain sums
+/// in turn. Logs: 550 µs on a rack.
+pub(super) fn domain_us(gpus: usize) -> f64 {
+    500.0 * beyond_a_board(gpus)
+}
+
+/// 0 for a board of eight, and 1 for a rack of 72. No log lies between them.
+fn beyond_a_board(gpus: usize) -> f64 {
+    gpus.saturating_sub(8) as f64 / 64.0
+}
+
+/// Tuning: the most that NCCL expects of one channel of a tree between two nodes, in GB/s.
+pub(super) fn tree_channel_gbs(compute_capability: Option<(u32, u32)>) -> f64 {
+    match compute_capability.map_or(8, |(major, _)| major) {
+        ..8 => 18.5,
+        8 => 23.6,
+        9 => 41.4,
+        _ => 42.8,
+    }
+}
+
+/// The share of a card's usable rate that rings keep when they run through eight cards of a node or
+/// more. Logs: 65% to 91% of the cards' rate, where up to four cards reach 88% to 98%.
+pub(super) const EIGHT_CARDS: f64 = 0.9;
+/// Tuning: a tree's hop over the network takes this much longer than a ring's.
+pub(super) const TREE_HOP_US: f64 = 2.8;
+/// Between nodes NCCL sizes its chunks to balance their number against their length, which costs
+/// this share of the geometric mean of the latency and the streaming time. Logs, for trees and rings.
+pub(super) const CHUNKING: [f64; 2] = [1.0, 0.3];
+/// What one channel moves to a peer on another node, in GB/s. Logs: 25, and twice 22.
+pub(super) const PEER_CHANNEL_GBS: f64 = 24.0;
 
 /// Tuning: the share of a ring's rate that NCCL's tree reaches.
 pub(super) const TREE_PAYLOAD: f64 = 0.8;

@@ -32,6 +32,14 @@ pub(super) struct Plan {
     pub fill_us: f64,
     /// ...until the buffer is this large, and further slices overlap.
     pub fill_bytes: f64,
+    /// The share of the geometric mean of latency and streaming time that its chunks cost.
+    pub chunking: f64,
+}
+
+impl Plan {
+    pub fn is_held_by_network(&self) -> bool {
+        self.links.first().is_some_and(LinkLoad::is_network)
+    }
 }
 
 /// A chain of hops.
@@ -40,11 +48,13 @@ pub(super) struct Hops {
     pub count: f64,
     /// Their media's latencies, added up.
     pub us: f64,
+    /// The time that no protocol multiplies.
+    pub fixed_us: f64,
 }
 
 impl Hops {
     pub fn and(self, count: usize, hop_us: f64) -> Self {
-        Self { count: self.count + count as f64, us: self.us + count as f64 * hop_us }
+        Self { count: self.count + count as f64, us: self.us + count as f64 * hop_us, ..self }
     }
 }
 
@@ -72,6 +82,13 @@ pub struct Prediction<'a> {
     pub links: &'a [LinkLoad],
 }
 
+impl Prediction<'_> {
+    /// Whether sound machines may take well over twice as long, as for small sizes between nodes.
+    pub fn is_rough(&self) -> bool {
+        self.range_us[1] > 2.1 * self.time_us
+    }
+}
+
 impl Cost {
     /// `queue_us` is what the host spends on each GPU besides the launch.
     pub(super) fn new(
@@ -83,10 +100,8 @@ impl Cost {
         let bus_factor = collective.bus_factor(cluster.ranks());
         // A thread with one GPU queues its next call while the last one runs.
         let serial = Some(cluster.setup.gpus_per_thread).filter(|&gpus| gpus > 1).unwrap_or(0);
-        let mut spread = cluster.spread();
-        if collective == Collective::SendRecv && !cluster.textbook {
-            spread.streaming = Spread::SEND_RECV;
-        }
+        let pairwise = collective == Collective::SendRecv && !cluster.textbook;
+        let spread = if pairwise { Spread::SEND_RECV } else { cluster.spread() };
         Self {
             plans,
             spread,
@@ -114,9 +129,11 @@ impl Cost {
     /// The prediction, and its time without the host's part.
     fn under<'a>(&self, plan: &'a Plan, bytes: f64) -> (Prediction<'a>, f64) {
         let Protocol { name, start_us, trips, hop_us, payload } = plan.protocol;
-        let latency_us = start_us + trips * plan.hops.us + hop_us * plan.hops.count;
+        let latency_us =
+            start_us + trips * plan.hops.us + hop_us * plan.hops.count + plan.hops.fixed_us;
         let stream_us = bytes * plan.links.first().map_or(0.0, |link| link.busy_us) / payload;
-        let fill_us = bytes.min(plan.fill_bytes) * plan.fill_us / payload;
+        let fill_us = bytes.min(plan.fill_bytes) * plan.fill_us / payload
+            + plan.chunking * (latency_us * stream_us).sqrt();
         let drain_us = self.drain_us.min(stream_us / self.steps.max(1.0));
         let gpu_us = latency_us + fill_us + stream_us + drain_us;
 
@@ -125,7 +142,8 @@ impl Cost {
         let at_peak = plan.links.iter().map(|link| link.peak_gbs / link.bytes).reduce(f64::min);
         let bound = |end: usize| {
             let (fixed, growing) = (self.spread.latency[end], self.spread.streaming[end]);
-            ((gpu_us - stream_us) * fixed + stream_us * growing).max(self.launch_us * fixed)
+            let between = (fill_us + drain_us) * (fixed * growing).sqrt();
+            (latency_us * fixed + between + stream_us * growing).max(self.launch_us * fixed)
         };
         let prediction = Prediction {
             time_us,

@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use itertools::{Itertools, iproduct};
 
-use super::constants::{CALL_US, IN_SWITCH, LL, LL128, Protocol, SIMPLE, SYMMETRIC, TREE_PAYLOAD};
+use super::constants::{
+    CALL_US, CHUNKING, EIGHT_CARDS, IN_SWITCH, LL, LL128, PEER_CHANNEL_GBS, Protocol, SIMPLE,
+    SYMMETRIC, TREE_HOP_US, TREE_PAYLOAD, domain_us, tree_channel_gbs,
+};
 use super::cost::{Hops, Plan};
 use super::routing::Router;
 use super::traffic::Traffic;
@@ -51,14 +54,13 @@ impl Cluster {
         let plans = match algorithm {
             Nccl::Default if pairwise => self.pairs(collective, root),
             Nccl::Default if collective == AllReduce => {
-                // NCCL reckons that a tree sends the buffer out of a node twice, even where there
-                // are only two nodes and once will do.
-                let tree = self.tree(2.0);
+                // A tree that NCCL does not favour is priced so that it wins only by its latency.
+                let tree = self.tree(if self.favours_tree() { self.tree_crossings() } else { 2.0 });
                 // By its table, the switches beat a ring in one node only from six GPUs.
                 let switch = self.in_switch().ok().filter(|_| self.ranks() >= 6);
-                [self.ring(collective), tree, switch.unwrap_or_default()].concat()
+                [self.ring(collective, root), tree, switch.unwrap_or_default()].concat()
             }
-            Nccl::Default | Nccl::Ring if !pairwise => self.ring(collective),
+            Nccl::Default | Nccl::Ring if !pairwise => self.ring(collective, root),
             Nccl::Tree if collective == AllReduce => self.tree(self.tree_crossings()),
             Nccl::Nvls if collective == AllReduce => self.in_switch()?,
             Nccl::Symmetric if matches!(collective, AllReduce | AllGather | ReduceScatter) => {
@@ -97,9 +99,17 @@ impl Cluster {
     }
 
     /// Every rank sends `within` along its node's rings, and every node `between` to the next.
-    /// `hops` counts those within nodes and between them that come before the result.
-    fn along_rings(&self, name: &str, [within, between]: [f64; 2], hops: [usize; 2]) -> Vec<Plan> {
-        let (edges, mut traffic) = (self.ring_edges(), Traffic::new(self));
+    /// `hops` counts those within nodes and between them that come before the result. With a `root`
+    /// in one node, the rings are chains that do not lead back to it.
+    fn along_rings(
+        &self,
+        name: &str,
+        [within, between]: [f64; 2],
+        hops: [usize; 2],
+        root: Option<usize>,
+    ) -> Vec<Plan> {
+        let (mut edges, mut traffic) = (self.ring_edges(), Traffic::new(self));
+        edges.retain(|&(_, to, _)| self.setup.nodes > 1 || Some(to) != root);
         // A ring that leaves the node skips one of its edges there.
         let skipped = if self.setup.nodes > 1 { 1.0 / self.per_node as f64 } else { 0.0 };
         for ((here, _), &(from, to, share)) in iproduct!(self.neighbours(), &edges) {
@@ -118,14 +128,49 @@ impl Cluster {
     }
 
     fn network_hops(&self, count: usize) -> Hops {
-        Hops::default().and(count, self.setup.constants.network.hop_us)
+        let hops = Hops::default().and(count, self.setup.constants.network.hop_us);
+        Hops { fixed_us: count as f64 * self.setup.network_latency_us, ..hops }
     }
 
-    fn ring(&self, collective: Collective) -> Vec<Plan> {
+    /// Adds what chunks cost between nodes, and for a tree its slower hops there.
+    fn chunked(&self, mut plans: Vec<Plan>, is_tree: bool) -> Vec<Plan> {
+        for plan in plans.iter_mut().filter(|_| self.setup.nodes > 1) {
+            plan.chunking = CHUNKING[usize::from(!is_tree)];
+            if is_tree {
+                plan.hops.fixed_us += self.tree_depth() as f64 * TREE_HOP_US;
+            }
+        }
+        plans
+    }
+
+    /// The hops between nodes, up a tree and down again.
+    fn tree_depth(&self) -> usize {
+        2 * self.setup.nodes.next_power_of_two().ilog2() as usize
+    }
+
+    /// Whether NCCL's own estimate puts a tree ahead of a ring at large sizes. Between two nodes a
+    /// tree needs half the network, but NCCL caps what it expects of each channel, one to a card.
+    fn favours_tree(&self) -> bool {
+        let Some(network) = self.setup.network.filter(|_| self.setup.nodes == 2) else {
+            return false;
+        };
+        let card_gbs =
+            network.gigabits / 8.0 * (network.nics as f64 / self.per_node as f64).max(1.0);
+        let tree = tree_channel_gbs(self.compute_capability).min(2.0 * card_gbs) / 2.0;
+        tree > card_gbs / AllReduce.bus_factor(self.ranks())
+    }
+
+    fn ring(&self, collective: Collective, root: usize) -> Vec<Plan> {
         let laps = if collective == AllReduce { 2 } else { 1 };
         let (steps, crossings) = (laps * (self.ranks() - 1), laps * (self.setup.nodes - 1));
-        let bytes = collective.bus_factor(self.ranks());
-        self.along_rings("ring", [bytes; 2], [steps - crossings, crossings])
+        let (bytes, root) =
+            (collective.bus_factor(self.ranks()), collective.has_root().then_some(root));
+        let mut plans = self.along_rings("ring", [bytes; 2], [steps - crossings, crossings], root);
+        let cards = self.setup.network.map_or(0, |network| network.nics.min(self.per_node));
+        for plan in plans.iter_mut().filter(|plan| cards >= 8 && plan.is_held_by_network()) {
+            plan.protocol.payload *= EIGHT_CARDS;
+        }
+        self.chunked(plans, false)
     }
 
     /// How many buffers leave a node: one up the trees and one down, or one between two nodes.
@@ -134,10 +179,13 @@ impl Cluster {
     }
 
     fn tree(&self, crossings: f64) -> Vec<Plan> {
-        let hops = [2 * (self.per_node - 1), 2 * self.setup.nodes.ilog2() as usize];
-        let mut plans = self.along_rings("tree", [2.0, crossings], hops);
-        plans.iter_mut().for_each(|plan| plan.protocol.payload *= TREE_PAYLOAD);
-        plans
+        let hops = [2 * (self.per_node - 1), self.tree_depth()];
+        let mut plans = self.along_rings("tree", [2.0, crossings], hops, None);
+        // A card that carries one buffer each way loses nothing to the tree's shape.
+        for plan in plans.iter_mut().filter(|plan| crossings != 1.0 || !plan.is_held_by_network()) {
+            plan.protocol.payload *= TREE_PAYLOAD;
+        }
+        self.chunked(plans, true)
     }
 
     /// Each GPU sends its buffer to the switch, and then the sum of its own chunk for all to get.
@@ -154,8 +202,9 @@ impl Cluster {
             }
         }
         self.cross(&mut traffic, self.tree_crossings());
-        let hops = self.network_hops(2 * self.setup.nodes.ilog2() as usize);
-        Ok(plans("nvls", &traffic, hops, &[IN_SWITCH]))
+        let mut hops = self.network_hops(self.tree_depth());
+        hops.fixed_us += domain_us(self.per_node);
+        Ok(self.chunked(plans("nvls", &traffic, hops, &[IN_SWITCH]), true))
     }
 
     /// Every rank sends `bytes` to every other.
@@ -180,8 +229,24 @@ impl Cluster {
             Scatter => (0..n).for_each(|rank| traffic.send(root, rank, part)),
             _ => (0..n).for_each(|rank| traffic.send(rank, (rank + 1) % n, 1.0)),
         }
-        let hops = Hops::default().and(1, self.route(Router::Nccl, 0, n - 1).1);
-        plans("send-recv", &traffic, hops, &[LL, SIMPLE])
+        let within = Hops::default().and(1, self.route(Router::Nccl, 0, n - 1).1);
+        let hops = if self.setup.nodes > 1 { self.network_hops(1) } else { within };
+        let mut plans = plans("send-recv", &traffic, hops, &[LL, SIMPLE]);
+        if collective == Collective::SendRecv && self.setup.nodes > 1 {
+            plans.iter_mut().for_each(|plan| plan.links = self.by_channels(&plan.links));
+        }
+        plans
+    }
+
+    /// The busiest link, held to the channels that one peer on another node gets: two, or one where
+    /// there are too many peers for that.
+    fn by_channels(&self, links: &[LinkLoad]) -> Arc<[LinkLoad]> {
+        let channels = if self.setup.nodes <= 4 { 2.0 } else { 1.0 };
+        let mut links = links.to_vec();
+        if let Some(busiest) = links.first_mut() {
+            busiest.busy_us = busiest.busy_us.max(1e-3 / (channels * PEER_CHANNEL_GBS));
+        }
+        links.into()
     }
 
     fn symmetric(&self, collective: Collective) -> Result<Vec<Plan>, Error> {
@@ -204,7 +269,7 @@ fn plans(algorithm: &str, traffic: &Traffic, hops: Hops, protocols: &[Protocol])
     let links: Arc<[LinkLoad]> = traffic.loads().into();
     let plan = |&protocol| {
         let (algorithm, links) = (algorithm.into(), Arc::clone(&links));
-        Plan { algorithm, protocol, hops, links, fill_us: 0.0, fill_bytes: 0.0 }
+        Plan { algorithm, protocol, hops, links, fill_us: 0.0, fill_bytes: 0.0, chunking: 0.0 }
     };
     protocols.iter().map(plan).collect()
 }

@@ -37,7 +37,7 @@ impl Cluster {
         };
         let plan = |&protocol| {
             let (algorithm, links) = (schedule.name.clone(), Arc::clone(&links));
-            Plan { algorithm, protocol, hops: end.hops, links, fill_us, fill_bytes }
+            Plan { algorithm, protocol, hops: end.hops, links, fill_us, fill_bytes, chunking: 0.0 }
         };
         Ok(Cost::new(self, schedule.collective, protocols.iter().map(plan).collect(), 0.0))
     }
@@ -168,6 +168,9 @@ impl<'a> Play<'a> {
             let receiver = self.lane(rank, lane)?;
             let (legs, hop_us) = self.cluster.route(Router::Ours, from, rank);
             let mut arrival = Moment { hops: clock.hops.and(1, hop_us), ..clock };
+            if from / self.cluster.per_node != rank / self.cluster.per_node {
+                arrival.hops.fixed_us += self.cluster.setup.network_latency_us;
+            }
             for leg in legs {
                 self.traffic.carry(leg, bytes);
                 self.free_us[leg.wire] = self.free_us[leg.wire].max(clock.us) + leg.time_us(bytes);

@@ -24,6 +24,8 @@ pub struct Setup {
     pub nodes: usize,
     /// What joins them, if there are several.
     pub network: Option<Network>,
+    /// What each hop over it takes beyond InfiniBand's time, as with EFA or TCP.
+    pub network_latency_us: f64,
     /// How ranks reach each other within a node. `Peer` assumes peer access whatever the topology
     /// says, and under `Auto` NCCL also avoids peer access that would pass through a CPU.
     pub transport: Transport,
@@ -41,6 +43,14 @@ impl Setup {
 
     pub(super) fn plain(ranks: usize, compute_capability: Option<(u32, u32)>) -> Self {
         let (transport, constants) = (Transport::Auto, Constants::typical(compute_capability));
-        Self { ranks, nodes: 1, network: None, transport, gpus_per_thread: 1, constants }
+        Self {
+            ranks,
+            nodes: 1,
+            network: None,
+            network_latency_us: 0.0,
+            transport,
+            gpus_per_thread: 1,
+            constants,
+        }
     }
 }

@@ -20,6 +20,13 @@ pub struct LinkLoad {
     pub busy_us: f64,
 }
 
+impl LinkLoad {
+    /// Whether it is a network card's port.
+    pub fn is_network(&self) -> bool {
+        self.kind.ends_with("Gb/s")
+    }
+}
+
 /// The load on every wire of a cluster, for each byte of the larger buffer.
 #[derive(Clone)]
 pub(super) struct Traffic<'a> {

@@ -125,12 +125,14 @@ impl<'a> Device<'a> {
     }
 }
 
+/// A hub's parent, its bus, and its NUMA node or the bus below it.
+type HubKey = (Option<usize>, (u32, u32), Option<u32>);
+
 struct Tree<'a> {
     devices: &'a [Device<'a>],
     /// The bridge above each bus.
     bridges: HashMap<(u32, u32), &'a Device<'a>>,
-    /// The hubs so far, by their parent, their bus and their number or address.
-    hubs: HashMap<(Option<usize>, (u32, u32), Option<u32>), usize>,
+    hubs: HashMap<HubKey, usize>,
     topology: Topology,
 }
 
@@ -198,7 +200,7 @@ impl<'a> Tree<'a> {
         hub
     }
 
-    fn hub(&mut self, key: (Option<usize>, (u32, u32), Option<u32>), new: Hub) -> usize {
+    fn hub(&mut self, key: HubKey, new: Hub) -> usize {
         *self.hubs.entry(key).or_insert_with(|| self.topology.add_hub(new))
     }
 }

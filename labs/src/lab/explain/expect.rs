@@ -15,6 +15,14 @@ use crate::results::{Finding, Severity};
 
 /// Sound boards differ far less than other machines, once four GPUs move a gibibyte.
 const NORMAL_BOARD: f64 = 0.82;
+/// Sound networks differ more: they reach from 65% of their cards' rate, and the model takes 94%.
+const NORMAL_NETWORK: f64 = 0.7;
+/// So do the channels that NCCL gives one peer there.
+const NORMAL_PEER: f64 = 0.55;
+/// Two GPUs that exchange halves spend as much on copying their own. Logs: 68% to 81% on two B200.
+const NORMAL_PAIR: f64 = 0.65;
+/// What a hop over EFA adds: with Hopper or later, and before. Logs: 22 and 70 µs.
+const EFA_US: [f64; 2] = [22.0, 70.0];
 /// A board's rings may stand in for a faster algorithm only if the figures are truly theirs.
 const RING_SPEED: f64 = 0.93;
 
@@ -124,10 +132,12 @@ fn least(sweep: &Sweep, job: &Job, node: &Topology) -> f64 {
     let board =
         job.nodes == 1 && job.ranks >= 4 && node.gpus[0].model().is_some_and(|it| it.module);
     let large = sweep.sizes.iter().any(|size| size.bytes >= 1_000_000_000);
-    if board && large && job.collective == Some(Collective::AllReduce) {
-        NORMAL_BOARD
-    } else {
-        NORMAL
+    match job.collective {
+        Some(Collective::AllReduce) if board && large => NORMAL_BOARD,
+        Some(Collective::SendRecv) if job.nodes > 1 => NORMAL_PEER,
+        _ if job.nodes > 1 => NORMAL_NETWORK,
+        Some(parted) if job.ranks == 2 && parted.parts(2) == 2 => NORMAL_PAIR,
+        _ => NORMAL,
     }
 }
 
@@ -182,6 +192,10 @@ fn lay_out(
     }
     let cards = network::of(notes, machine, node, job.ranks.div_ceil(job.nodes));
     setup.network = Some(cards.network);
+    if notes.has(Fact::Efa) && machine.nic_latency_us.is_none() {
+        setup.network_latency_us =
+            EFA_US[usize::from(node.gpus[0].compute_capability < Some((9, 0)))];
+    }
     Ok((setup, cards, calibrated))
 }
 
@@ -194,6 +208,8 @@ fn algorithm(notes: &Notes) -> Nccl {
         Some("tree") => Nccl::Tree,
         Some("nvls" | "nvlstree" | "nvls_tree") => Nccl::Nvls,
         _ if off => Nccl::Ring,
+        // AWS's recipes set NCCL_ALGO=RING, in the years when NCCL did not report that.
+        None if notes.has(Fact::Efa) && notes.version.is_some_and(|it| it < (2, 12)) => Nccl::Ring,
         _ => Nccl::Default,
     }
 }

@@ -37,6 +37,7 @@ pub fn of(sweep: &Sweep) -> Vec<Finding> {
 fn ending(sweep: &Sweep) -> Option<Finding> {
     let notes = &sweep.notes;
     let has_cause = notes.lines().any(|(known, _)| known.kind == Kind::Cause);
+    let hosts = sweep.ranks.iter().map(|rank| &rank.host).unique().count();
     if let Some((crash, line)) = notes.crash() {
         let advice = match &notes.warning {
             _ if has_cause => String::new(),
@@ -46,6 +47,11 @@ fn ending(sweep: &Sweep) -> Option<Finding> {
                 "CUDA failed outside NCCL: run `gpulab doctor`.".into()
             }
             None if notes.heard => "NCCL gives no warning here: read the other ranks' logs.".into(),
+            None if hosts > 1 => {
+                "Run it again with NCCL_DEBUG=WARN for the reason. Between hosts it \
+                                  is often the wrong interface: see NCCL_SOCKET_IFNAME."
+                    .into()
+            }
             None => "Run it again with NCCL_DEBUG=WARN for the reason.".into(),
         };
         let message = format!("The run failed: {line}. {advice}");
@@ -54,10 +60,10 @@ fn ending(sweep: &Sweep) -> Option<Finding> {
     if sweep.is_bare() || sweep.is_finished() {
         return None;
     }
-    let hosts = sweep.ranks.iter().map(|rank| &rank.host).unique().count();
     let advice = match hosts {
         _ if has_cause => "",
-        ..=1 => {
+        0 => "",
+        1 => {
             " On one host, a hang is usually peer access that is granted but broken, by ACS, \
                  the IOMMU or an early driver for the RTX 4090: NCCL_P2P_DISABLE=1 confirms it, \
                  and `gpulab doctor` tries each pair."
@@ -128,7 +134,10 @@ pub fn separate_jobs(sweeps: &[Sweep]) -> Option<Finding> {
         ranks.filter(|rank| rank.rank == 0).unique_by(|rank| (&rank.host, rank.pid)).count()
     }
     // A run that hung and was started again has two headers too, but each of its sizes only once.
-    let repeats = |sweep: &&Sweep| !sweep.sizes.iter().map(|size| size.bytes).all_unique();
+    let repeats = |sweep: &&Sweep| {
+        let sizes = sweep.sizes.iter().filter(|size| size.bytes > 0);
+        !sizes.map(|size| (size.bytes, size.element, size.operator)).all_unique()
+    };
     let alone = |sweep: &&Sweep| sweep.ranks.iter().all(|rank| rank.rank == 0);
     let mixed = sweeps.iter().filter(|s| repeats(s) || alone(s)).map(|sweep| leaders([sweep]));
     let lone = sweeps.iter().filter(|sweep| sweep.ranks.len() == 1);

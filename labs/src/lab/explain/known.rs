@@ -60,9 +60,12 @@ pub static TABLE: &[Known] = &[
     row(Cause, "no-kernel-image", r"no kernel image is available|invalid device function|named symbol not found",
         "NCCL or the program has no code for this GPU. Use a build for its architecture, or set \
          NVCC_GENCODE and build again."),
-    row(Cause, "cuda-unavailable", r"no CUDA-capable device|CUDA driver is a stub|Failed to open libnvidia-ml|nvmlInit(_v2)?\(\) failed",
+    row(Cause, "cuda-unavailable", r"no CUDA-capable device|CUDA driver is a stub|Failed to open libnvidia-ml|Failed to find CUDA library|nvmlInit(_v2)?\(\) failed",
         "The job sees no GPU or no real driver. Run nvidia-smi where it runs, start a container with \
          --gpus, and keep CUDA's stubs folder out of LD_LIBRARY_PATH."),
+    row(Cause, "cuda-unavailable", r"failure.{0,6}'initialization error",
+        "CUDA would not start in this process. Run nvidia-smi and a small CUDA program there, and do \
+         not fork a process that has already used CUDA."),
     row(Cause, "too-few-gpus", r"invalid device ordinal|Invalid number of GPUs",
         "The job asks for more GPUs than it can see. Ranks on a host times -g and -t must not pass \
          the GPUs in CUDA_VISIBLE_DEVICES."),
@@ -143,7 +146,7 @@ pub static TABLE: &[Known] = &[
          flaps or the fabric drops packets: see the ports' counters, and raise NCCL_IB_TIMEOUT."),
     row(Cause, "network-link", r"async (fatal )?event.*(port error|catastrophic|fatal)|async fatal event",
         "A network card or its link went down. See `ibstat`, dmesg and the cable."),
-    row(Cause, "network-plugin", r"Error: network \S+ not found|Failed to initialize any NET plugin",
+    row(Cause, "network-plugin", r"Error: network .{1,40} not found|Failed to initialize any NET plugin",
         "The network that NCCL_NET names is not there. Unset it, or install its plugin and devices."),
     // Sockets, and the job itself.
     row(Cause, "no-interface", r"no socket interface found|NET/Socket : no interface found|No IP interface found|No usable listening interface",

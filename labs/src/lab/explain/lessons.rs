@@ -8,6 +8,7 @@ use super::expect::Expectation;
 use super::identify::Job;
 use super::read::{Fact, Sweep};
 use super::verdict::{last_gain, peak, roughly};
+use crate::lab::predict::rough_sizes;
 use crate::results::{Finding, Severity};
 use crate::units::figure;
 
@@ -23,7 +24,13 @@ pub fn of_any_run(sweep: &Sweep, job: &Job, expected: Option<&Expectation>) -> V
     let launches = expected.and_then(|expected| one_thread(sweep, expected));
     let data_sheet = model.filter(|model| model.module).and_then(two_way);
     let staged = expected.and_then(|expected| through_host(sweep, expected));
-    [staged, launches, two_bandwidths(sweep, job), data_sheet].into_iter().flatten().collect()
+    let rough = expected.and_then(|expected| {
+        rough_sizes(sweep.sizes.iter().map(|size| size.bytes), &expected.cost, Severity::Info)
+    });
+    [staged, launches, rough, two_bandwidths(sweep, job), data_sheet]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn in_switch(sweep: &Sweep, job: &Job, expected: &Expectation) -> Option<Finding> {

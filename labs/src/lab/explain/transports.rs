@@ -18,6 +18,14 @@ pub fn judge(sweep: &Sweep) -> Vec<Finding> {
     let mut findings = Vec::from_iter(summary(notes, across));
     findings.extend(slowing(notes, across));
     findings.extend(cards(notes));
+    if notes.networks.len() > 1 && hosts > 1 {
+        let message = format!(
+            "Ranks have chosen different networks ({}), which cannot talk to each other. Give every \
+             host the same plugin, libnccl-net.so, and the same RDMA devices.",
+            notes.networks.iter().join(", ")
+        );
+        findings.push(Finding::new(Severity::Warning, "unequal-networks", message));
+    }
     if notes.has(Fact::LocalInterface) && (across || hosts > 1) {
         let message = "NCCL looks for the other hosts by a loopback or a container's bridge, which \
                        does not reach them. Name the right interface in NCCL_SOCKET_IFNAME.";

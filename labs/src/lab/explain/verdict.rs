@@ -19,6 +19,8 @@ pub const BROKEN: f64 = 0.46;
 const BROKEN_NVLINK: f64 = 0.55;
 /// No link with more than one lane of PCIe 3 is this slow, in GB/s.
 pub const ONE_LANE: f64 = 1.0;
+/// The rates that network cards come in, in Gb/s.
+const CARD_RATES: [f64; 6] = [1.0, 10.0, 25.0, 50.0, 100.0, 200.0];
 /// Between nodes, a smaller size tells more of the network's latency than of its health.
 pub const SHORT_SWEEP: u64 = 64 << 20;
 
@@ -101,7 +103,19 @@ pub fn speed(sweep: &Sweep, job: &Job, collective: Collective, expected: &Expect
     }
 
     let likely = likely_cause(sweep, job, expected, link, algorithm_gbs * link.bytes);
-    let on_cards = model.links.iter().find(|link| across && link.kind.ends_with("Gb/s"));
+    let on_cards = model.links.iter().find(|link| across && link.is_network());
+    let carried = on_cards.map(|card| algorithm_gbs * card.bytes * 8.0);
+    let fills = |rate: &&f64| carried.is_some_and(|it| (0.82 * **rate..=**rate).contains(&it));
+    let slower =
+        CARD_RATES.iter().find(fills).filter(|_| expected.network_unknown && stated.is_none());
+    if let Some((rate, carried)) = slower.zip(carried) {
+        let message = format!(
+            "{reaches} Each network card carries {carried:.0} Gb/s, which is all that one of {rate} \
+             Gb/s can. If the cards are of that rate, or fewer, nothing is wrong: give --nic-gbps \
+             and --nics. If not, run `ibstat` for one that is down or slow."
+        );
+        return Finding::new(Severity::Warning, cause::NETWORK.code, message);
+    }
     let text = match on_cards {
         Some(card) if stated.as_ref().is_none_or(|(code, _)| *code != "peer-access-off") => {
             format!(

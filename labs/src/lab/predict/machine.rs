@@ -8,7 +8,7 @@ use gpulab_collectives::model::{self, MAX_RANKS, Network, Setup};
 use gpulab_topology::{NvLinkPath, Topology};
 use itertools::Itertools;
 
-use super::{Request, calibrate, positive};
+use super::{Request, calibrate, not_negative, positive};
 use crate::lab::topology::{self, TopoArgs};
 use crate::results::{Finding, Severity};
 use crate::session::Session;
@@ -24,6 +24,9 @@ pub struct MachineArgs {
     /// Gigabits a second of each card [default: the topology's, or the most that its slot feeds]
     #[arg(long, value_name = "Gb/s", value_parser = positive)]
     nic_gbps: Option<f64>,
+    /// What each hop over the network takes beyond InfiniBand's time, such as 22 for EFA [default: 0]
+    #[arg(long, value_name = "US", value_parser = not_negative)]
+    pub nic_latency_us: Option<f64>,
     /// Take peer access to be on, or off, between all GPUs [default: as the topology says]
     #[arg(long, value_name = "on|off", value_parser = clap::builder::BoolishValueParser::new())]
     #[arg(hide_possible_values = true)]
@@ -36,7 +39,8 @@ pub struct MachineArgs {
 impl MachineArgs {
     pub(super) fn given(&self) -> bool {
         let machine = self.topo.topo.is_some() || self.topo.gpu.is_some();
-        machine || self.states_network() || self.peer_access.is_some() || !self.calibrate.is_empty()
+        let network = self.states_network() || self.nic_latency_us.is_some();
+        machine || network || self.peer_access.is_some() || !self.calibrate.is_empty()
     }
 
     pub fn states_network(&self) -> bool {
@@ -57,6 +61,7 @@ impl MachineArgs {
     /// and what calibration has changed.
     pub fn setup(&self, node: &Topology) -> Result<(Setup, Vec<Finding>)> {
         let mut setup = Setup::of(node);
+        setup.network_latency_us = self.nic_latency_us.unwrap_or(0.0);
         setup.transport = match self.peer_access {
             None => Transport::Auto,
             Some(true) => Transport::Peer,

@@ -13,6 +13,7 @@ use gpulab_collectives::schedule::Schedule;
 
 pub use self::entrants::price;
 pub use self::machine::{MachineArgs, complete, describe, hint, reference_network};
+pub use self::show::rough_sizes;
 use crate::session::Session;
 use crate::units;
 
@@ -31,7 +32,7 @@ pub struct Args {
     links: bool,
     /// Use the textbook's machine instead: a link of this many GB/s to each rank, and no overheads
     #[arg(long, value_name = "GB/s", value_parser = positive)]
-    #[arg(conflicts_with_all = ["topo", "gpu", "nodes", "nics", "nic_gbps", "calibrate"])]
+    #[arg(conflicts_with_all = ["topo", "gpu", "nodes", "nics", "nic_gbps", "nic_latency_us", "calibrate"])]
     link_gbs: Option<f64>,
     /// The textbook's time for each message [default: 0]
     #[arg(long, value_name = "US", value_parser = not_negative, requires = "link_gbs")]

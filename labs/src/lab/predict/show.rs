@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::Request;
 use super::entrants::Entrant;
-use crate::results::{Row, Source, Status};
+use crate::results::{Finding, Row, Severity, Source, Status};
 use crate::session::Session;
 use crate::table;
 use crate::units::{self, figure};
@@ -27,13 +27,18 @@ pub fn race(
 
     let largest = sizes.iter().copied().max().unwrap_or(0);
     session.say(format!("\nAt {} (load: the bytes on the link, in buffers)", units::size(largest)));
-    let header = ["algorithm", "runs as", "limiting link", "load", "ceiling"];
+    let header = ["algorithm", "runs as", "limiting link", "load", "ceiling", "range"];
     let limits = priced.iter().map(|(name, cost)| limit(name, &cost.at(largest)));
     session.say(table::render(header, limits, 3));
     for (name, cost) in priced.iter().filter(|_| links) {
         session.say(format!("\nThe links under {name} at {}", units::size(largest)));
         session.say(loads(&cost.at(largest), largest));
     }
+
+    let sizes_of = || sizes.iter().copied();
+    let rough =
+        priced.iter().find_map(|(_, cost)| rough_sizes(sizes_of(), cost, Severity::Warning));
+    rough.into_iter().for_each(|finding| session.find(finding));
 
     for Entrant { name, cost } in entrants {
         let row = Row::new("collective", request.collective, name, Source::Model);
@@ -49,6 +54,23 @@ pub fn race(
             }
         }
     }
+}
+
+/// Says for which of these sizes the model is known to be poor, and how poor.
+pub fn rough_sizes(
+    sizes: impl Iterator<Item = u64>,
+    cost: &Cost,
+    severity: Severity,
+) -> Option<Finding> {
+    let rough = sizes.map(|bytes| (bytes, cost.at(bytes))).filter(|(_, it)| it.is_rough());
+    let rough = rough.map(|(bytes, it)| (bytes, it.range_us[1] / it.time_us)).collect_vec();
+    let message = format!(
+        "The model is rough up to {}: a sound machine may take {:.0} times as long. Small sizes \
+         between nodes, send-recv and ranks that share a GPU are predicted poorly.",
+        units::size(rough.iter().map(|&(bytes, _)| bytes).max()?),
+        rough.iter().map(|&(_, factor)| factor).fold(0.0, f64::max)
+    );
+    Some(Finding::new(severity, "model-rough", message))
 }
 
 fn by_size(
@@ -77,12 +99,15 @@ fn limit(name: &str, prediction: &Prediction) -> Vec<String> {
         algorithm => format!("{algorithm}, {}", prediction.protocol),
     };
     let link = prediction.links.first();
+    let rate =
+        |us: &f64| figure(prediction.bus_gbs * prediction.time_us / us.max(f64::MIN_POSITIVE));
     vec![
         name.into(),
         method,
         link.map_or("none".into(), |link| format!("{} ({})", link.name, link.kind)),
         link.map_or_else(String::new, |link| figure(link.bytes)),
         prediction.ceiling_gbs.map_or_else(String::new, figure),
+        prediction.range_us.iter().rev().map(rate).dedup().join("-"),
     ]
 }
 
@@ -101,6 +126,7 @@ fn result(row: &Row, cost: &Cost, bytes: u64, with_links: bool) -> Row {
     let row = Row { bytes: Some(bytes), time_us, ceiling, ..row.clone() }
         .valued(prediction.bus_gbs, "GB/s")
         .with("in_place", false)
+        .with("range_us", prediction.range_us.to_vec())
         .with("algorithm", prediction.algorithm)
         .with("protocol", prediction.protocol)
         .with("limit", prediction.links.first().map(|link| link.name.as_str()));

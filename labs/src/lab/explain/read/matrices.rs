@@ -156,10 +156,21 @@ impl Reader {
             (self.run.tool, self.run.stopped_in) = (tool, None);
             self.run.matrices.push(matrix);
             self.open = true;
+        } else if self.is_stray_row(text) {
+            self.damaged.push(number);
+            self.rows += 1;
         } else {
             return false;
         }
         true
+    }
+
+    /// Whether it is a row of a matrix whose title was lost, or that another line has broken into.
+    fn is_stray_row(&self, text: &str) -> bool {
+        let Some((first, cells)) = text.split_once(' ') else { return false };
+        let is_cell = |word: &str| word == "N/A" || (word.contains('.') && figure(word).is_some());
+        first.parse().is_ok_and(|row: usize| row < self.run.gpus.len())
+            && cells.split(' ').all(is_cell)
     }
 
     /// Names the matrices that a `SUM` line follows, where no `Running` line came before them. Each

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
+
 use super::line::Message;
 use crate::lab::explain::known::{self, Kind, Known};
 use crate::pattern::pattern;
@@ -15,6 +17,8 @@ const MAX_QUOTED: usize = 240;
 pub struct Notes {
     /// Whether NCCL wrote anything.
     pub heard: bool,
+    /// Its major and minor version.
+    pub version: Option<(u32, u32)>,
     /// NCCL's variables, as it reports them or a pasted command sets them.
     pub settings: BTreeMap<String, String>,
     pub hosts: BTreeSet<String>,
@@ -26,6 +30,8 @@ pub struct Notes {
     /// The algorithm that it last chose, in lower case.
     pub algorithm: Option<String>,
     pub facts: BTreeSet<Fact>,
+    /// The networks that its ranks have chosen, which should be one.
+    pub networks: BTreeSet<String>,
     /// The network cards that each host uses.
     pub cards: BTreeMap<String, Cards>,
     /// The rate of its fastest card, in Gb/s.
@@ -106,6 +112,9 @@ impl Notes {
     /// Reads a line that is neither NCCL's nor figures.
     pub fn line(&mut self, text: &str) {
         self.recognise(text);
+        if let Some(version) = text.strip_prefix("NCCL version ") {
+            self.version = version.split('.').map_while(|part| part.parse().ok()).next_tuple();
+        }
         let is_command =
             ["_perf", "mpirun", "srun", "-x ", "export "].iter().any(|it| text.contains(it));
         if is_command || text.starts_with("NCCL_") {
@@ -152,14 +161,27 @@ impl Notes {
                 self.algorithm = chosen.map(str::to_lowercase).or(self.algorithm.take());
             }
             ("NVLS", _) => self.note(Fact::NoSwitchReduction, rest.contains("is not available")),
-            ("Using", _) => self.note(Fact::Sockets, rest.starts_with("network Socket")),
+            ("Using", _) if rest.starts_with("network ") && self.networks.len() < MAX_SETTINGS => {
+                self.note(Fact::Sockets, rest == "network Socket");
+                self.networks.insert(quote(&rest["network ".len()..]));
+            }
+            // Old versions do not name their choice, but with no card and no plugin there is no other.
+            ("NET/Socket", _) => {
+                let is_old = self.version.is_none_or(|version| version < (2, 8));
+                self.note(
+                    Fact::Sockets,
+                    is_old && self.has(Fact::NoRdmaCard) && !self.has(Fact::Efa),
+                );
+            }
+            ("Failed", _) => self.note(Fact::NoRdmaCard, rest.contains("libibverbs")),
             ("MNNVL", _) if rest.starts_with("1 ") => {
                 self.facts.insert(Fact::Mnnvl);
                 self.clique = self.clique.max(after(rest, "cliqueSize"));
             }
             ("Bootstrap", _) => {
-                let local =
-                    pattern!(r"Using (\[0\])?(lo|docker[0-9]|virbr[0-9]|br-[[:xdigit:]]+):");
+                let local = pattern!(
+                    r"Using (\[0\])?(lo|docker[0-9]|virbr[0-9]|br-[[:xdigit:]]+|\S+:172\.17\.0\.[0-9]+)[:<]"
+                );
                 self.note(Fact::LocalInterface, local.is_match(rest));
                 self.hosts.extend(message.host().map(String::from));
             }
@@ -223,12 +245,14 @@ impl Notes {
     /// Adds what more lines of the same run say.
     pub fn merge(&mut self, other: Self) {
         self.heard |= other.heard;
+        self.version = self.version.or(other.version);
         self.settings.extend(other.settings);
         self.hosts.extend(other.hosts);
         (self.ranks, self.nodes) = (self.ranks, self.nodes).max((other.ranks, other.nodes));
         self.clique = self.clique.max(other.clique);
         self.algorithm = self.algorithm.take().or(other.algorithm);
         self.facts.extend(other.facts);
+        self.networks.extend(other.networks);
         self.cards.extend(other.cards);
         self.card_gigabits = self.card_gigabits.max(other.card_gigabits);
         for (row, line) in other.known {
