@@ -52,6 +52,9 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
 /// `text` without colours and markup. Its lines stay where they are.
 pub fn undecorated(text: &str) -> Cow<'_, str> {
     let mut text = DECORATION.replace_all(text, "");
+    if text.is_ascii() && !text.contains('&') {
+        return text;
+    }
     for (spelling, plain) in SPELLINGS {
         if text.contains(spelling) {
             text = text.replace(spelling, plain).into();

@@ -34,8 +34,9 @@ impl<'a> Line<'a> {
         let debug = line.match_indices("NCCL ").find_map(|(at, _)| Message::at(line, at));
         let Some(message) = debug else { return Self::plain(line) };
         // Most of a large log is whole messages, which have no figures before them.
-        let figures = message.before.split(' ').filter(|word| word.parse::<f64>().is_ok());
-        let cuts_a_row = figures.count() >= 2 || message.before.contains(',');
+        let is_figure =
+            |word: &&str| word.bytes().all(|it| it.is_ascii_digit() || b".,".contains(&it));
+        let cuts_a_row = message.before.split_ascii_whitespace().filter(is_figure).count() >= 2;
         let mut line = Self::plain(if cuts_a_row { message.before } else { "" });
         line.text.truncate(line.text.find('[').unwrap_or(line.text.len()));
         if line.text.split(' ').count() < 3 {
