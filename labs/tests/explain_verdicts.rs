@@ -118,11 +118,17 @@ fn each_host_is_judged() {
 fn normal_needs_every_size_and_matrix_to_agree() {
     let copies = fixture("one-gpu-short-of-its-siblings");
     let pair = fixture("p2p-latency-49-ms").replace("49204.80", "1.50");
+    let sweep = fixture("one-host-same-bus-id-healthy");
     let bridged = fixture("bridge-one-of-three-p2p");
     for (log, verdict) in [
         (copies.replace("287.00", "375.30"), "slow-gpu"),
         (copies.replace("287.00", "395.00"), "normal"),
         (copies.replace("287.00", "397.40").replace("397.40", "600.00"), "above-ceiling"),
+        (copies.replace("397.40", "290.00"), "slow"),
+        (NVBANDWIDTH.replace("390.12", "340.00").replace("390.21", "340.00"), "slow-pair"),
+        (pair.replace("26.30", "13.00").replace("11.30", "22.00"), "slow"),
+        (sweep.replace("28633  150.00  225.00", "42950  100.00  150.00"), "slow slow-sizes"),
+        (pair.replace("1 1.50", "1 15.00"), "slow-latency"),
         (pair.clone(), "normal"),
         (pair.replace("50.50", "9.00"), "slow!"),
         (

@@ -22,6 +22,8 @@ pub struct Candidate {
     pub about: Option<&'static str>,
     /// Whether its GPUs go through host memory, whatever their kind would allow.
     pub staged: bool,
+    /// Whether it is as common as the first, and so no excuse.
+    pub as_likely: bool,
 }
 
 /// All that can be said of a run's machine before its figures are looked at.
@@ -60,7 +62,7 @@ pub fn of(given: Given, name: Option<&str>, gpus: usize) -> Result<Machines> {
         |node: &Topology| node.gpus[0].model().zip(model).is_none_or(|(its, logged)| its == logged);
     let described = given.described.filter(|it| is_this(&it.machine.topology));
     let faults = described.iter().flat_map(|it| it.faults()).cloned().collect_vec();
-    let stated = |node| Candidate { node, about: None, staged: false };
+    let stated = |node| Candidate { node, about: None, staged: false, as_likely: true };
     if let Some(mut node) = given.node.cloned() {
         let has = node.gpus.len();
         ensure!(has >= gpus, "it has {gpus} GPUs in a node, and --topo has only {has}");
@@ -124,13 +126,16 @@ fn sheet(name: &str, fields: &str) -> Option<&'static GpuModel> {
 
 /// The machines that `gpus` such GPUs come in, the likeliest first.
 pub fn usual(model: &'static GpuModel, gpus: usize) -> Result<Vec<Candidate>> {
-    let guess = |node, about| Candidate { node, about: Some(about), staged: false };
+    let guess =
+        |node, about| Candidate { node, about: Some(about), staged: false, as_likely: false };
     if model.module {
         let others =
             [("gh200x4", "on a board of four with no switch"), ("hgx-a100", "on NVSwitches")];
         let others = others.into_iter().filter_map(|(name, about)| {
             let node = gpulab_topology::preset(name, Some(model)).ok()?;
-            (2..=node.gpus.len()).contains(&gpus).then(|| guess(node, about))
+            let (fits, as_likely) =
+                ((2..=node.gpus.len()).contains(&gpus), gpus == node.gpus.len());
+            fits.then(|| Candidate { as_likely, ..guess(node, about) })
         });
         let first = guess(typical(model, gpus)?, "on their usual board");
         return Ok([first].into_iter().chain(others).collect());
@@ -139,7 +144,7 @@ pub fn usual(model: &'static GpuModel, gpus: usize) -> Result<Vec<Candidate>> {
     let mut all = vec![first.clone()];
     if gpus == 2 && model.pcie_peer_access {
         let about = Some("in full PCIe slots, with no peer access");
-        all.push(Candidate { about, staged: true, ..first.clone() });
+        all.push(Candidate { about, staged: true, as_likely: true, ..first.clone() });
     }
     for (ways, about) in
         [(2, "joined in pairs by NVLink bridges"), (4, "on four-way NVLink bridges")]
@@ -173,7 +178,7 @@ pub fn choose(fits: &[Fit]) -> usize {
 pub fn assumed(candidate: &Candidate, fits: &[Fit], chosen: usize) -> Option<Finding> {
     let (about, usual) = (candidate.about?, fits[0]);
     let check = "To be sure, pass the output of `nvidia-smi topo -m` with this log.";
-    let (severity, why) = if chosen == 0 || candidate.staged {
+    let (severity, why) = if chosen == 0 || candidate.as_likely {
         (Severity::Info, String::new())
     } else if usual.above_ceiling || usual.share > 1.0 {
         (Severity::Info, ", since nothing less gives its figures".into())

@@ -51,7 +51,10 @@ fn share(sweep: &Sweep, cost: &Cost) -> f64 {
     let shares = top.flat_map(|size| {
         size.placements.iter().map(|figures| cost.at(size.bytes).time_us / figures.time_us)
     });
-    median(shares).unwrap_or(1.0)
+    // The median forgives one noisy row, but the largest size is the one that the verdict quotes.
+    let last = sweep.sizes.iter().filter(|size| size.bytes == largest && largest > 0);
+    let last = median(last.map(|size| cost.at(largest).time_us / size.best_us()));
+    median(shares).zip(last).map_or(1.0, |(usual, last)| usual.min(1.05 * last))
 }
 
 /// The last size that moved faster than the links could carry it. `factor` makes bus bandwidth.

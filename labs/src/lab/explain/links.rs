@@ -17,6 +17,10 @@ use crate::units::figure;
 
 /// A GPU whose every NVLink copy is below this share of the others' has lost a link of eighteen.
 const ONE_LINK_DOWN: f64 = 0.96;
+/// Plain copies over sound NVLinks differ little. These are the least shares of what is expected,
+/// and for a pair's faster direction, of what its siblings get.
+const NVLINK_NORMAL: f64 = 0.86;
+const NVLINK_ALIKE: f64 = 0.92;
 
 pub fn judge(run: &Copies, machines: &Machines) -> Vec<Finding> {
     let mut all = machines.all.clone();
@@ -85,10 +89,7 @@ fn fit(run: &Copies, candidate: &Candidate) -> Fit {
 
 /// The GPUs of which even the best copy falls short of what the other pairs agree on.
 fn short_gpus(readings: &[&Reading]) -> BTreeSet<usize> {
-    let on_nvlink = |it: &&&Reading| {
-        it.case.role == Role::Plain
-            && it.expected.is_some_and(|it| matches!(it.kind, LinkKind::NvLink(_)))
-    };
+    let on_nvlink = |it: &&&Reading| it.case.role == Role::Plain && it.is_on_nvlink();
     let shares = readings.iter().filter(on_nvlink).flat_map(|it| {
         let share = it.usual_gbs.map_or(1.0, |usual| it.best_gbs / usual);
         [Some(it.ends.0), it.ends.1].into_iter().flatten().map(move |gpu| (gpu, share))
@@ -98,12 +99,21 @@ fn short_gpus(readings: &[&Reading]) -> BTreeSet<usize> {
     by_gpu.filter(|(_, shares)| is_short(shares)).map(|(gpu, _)| gpu).collect()
 }
 
+fn lacks_nvlinks(reading: &Reading) -> bool {
+    let behind = reading.usual_gbs.is_some_and(|usual| reading.best_gbs < NVLINK_ALIKE * usual);
+    let low = reading.expected.is_some_and(|level| reading.best_gbs < NVLINK_NORMAL * level.gbs);
+    reading.case.role == Role::Plain && reading.is_on_nvlink() && (behind || low)
+}
+
 fn verdict(between: &str, readings: &[&Reading], machines: &Machines) -> Option<Finding> {
     let short = short_gpus(readings);
     let is_slow = |it: &Reading| {
         let of_short =
             gpus([it]).iter().any(|gpu| short.contains(gpu)) && it.case.role == Role::Plain;
-        it.standing() < NORMAL || of_short || (it.case.role == Role::Plain && it.gbs <= ONE_LANE)
+        it.standing() < NORMAL
+            || of_short
+            || lacks_nvlinks(it)
+            || (it.case.role == Role::Plain && it.gbs <= ONE_LANE)
     };
     // The plainest case in which anything is slow speaks for the rest.
     let any_slow = readings.iter().any(|it| is_slow(it));
@@ -161,7 +171,7 @@ fn describe(what: &str, reading: &Reading) -> String {
     let which =
         if case.role == Role::Plain { String::new() } else { format!(", in {}", matrix.case) };
     let mut text = format!("{what} ({}{which}) runs at {} GB/s", name(reading.ends), figure(gbs));
-    let on_nvlink = reading.expected.is_some_and(|it| matches!(it.kind, LinkKind::NvLink(_)));
+    let on_nvlink = reading.is_on_nvlink();
     let notable = if on_nvlink { ONE_LINK_DOWN } else { 0.8 };
     if let Some(usual) = reading.usual_gbs.filter(|&usual| gbs < notable * usual) {
         text += &format!(", where like ones get {}", figure(usual));

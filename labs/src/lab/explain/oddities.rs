@@ -4,14 +4,16 @@ use itertools::Itertools;
 
 use super::links::name;
 use super::read::{Copies, Matrix};
-use super::{cause, readings};
+use super::{cause, median, readings};
 use crate::results::{Finding, Severity};
 use crate::units::figure;
 
 /// The most that a queued copy takes on a sound machine, in µs: with peer access, and through the
 /// host. Logs have 1 to 8 for the first, and 10 to 25 for the second.
 const LATENCY_US: [f64; 2] = [30.0, 200.0];
-/// The same for one load from the host's or a peer's memory. Logs have 0.5 to 1.5.
+/// With peer access, a pair is also slow at this many times the others, from a third of that bound.
+const UNLIKE: f64 = 5.0;
+/// The most for one load from the host's or a peer's memory. Logs have 0.5 to 1.5.
 const LOAD_US: f64 = 5.0;
 /// A latency this many times its bound is broken.
 const BROKEN: f64 = 10.0;
@@ -39,12 +41,16 @@ pub fn judge(run: &Copies) -> Vec<Finding> {
 fn latency(run: &Copies) -> Option<Finding> {
     let is_latency = |it: &&Matrix| it.unit != "GB/s" && it.part.as_deref() != Some("cpu");
     let all = run.matrices.iter().filter(is_latency).flat_map(|matrix| {
-        readings::rates(matrix).into_iter().map(move |(ends, (_, most))| {
+        let rates = readings::rates(matrix);
+        let usual_us = median(rates.values().map(|&(least, _)| least)).unwrap_or(0.0);
+        let direct_us = (UNLIKE * usual_us).clamp(LATENCY_US[0] / 3.0, LATENCY_US[0]);
+        rates.into_iter().map(move |(ends, (_, most))| {
             let closed = ends.1.is_some_and(|b| run.no_access.contains(&(ends.0, b)));
             let staged = closed || matrix.case.contains("disabled");
             let (us, bound) = match &*matrix.unit {
                 "ns" => (most / 1e3, LOAD_US),
-                _ => (most, LATENCY_US[usize::from(staged)]),
+                _ if staged => (most, LATENCY_US[1]),
+                _ => (most, direct_us),
             };
             (ends, staged, us, bound, &matrix.case)
         })
@@ -54,7 +60,7 @@ fn latency(run: &Copies) -> Option<Finding> {
     let &(ends, staged, us, bound, case) =
         over.max_by(|a, b| (a.2 / a.3).total_cmp(&(b.2 / b.3)))?;
     let by_host = all.iter().find(|it| it.0 == ends && it.1 && !staged);
-    let against = by_host.map_or(format!("sound machines take under {bound}"), |it| {
+    let against = by_host.map_or(format!("sound machines take under {bound:.0}"), |it| {
         format!("a copy through the host takes {} µs", figure(it.2))
     });
     let advice = match ends.1 {

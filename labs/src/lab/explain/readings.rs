@@ -1,5 +1,6 @@
 //! Each link of each matrix, beside what the machine should give it and what its siblings get.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use gpulab_topology::{LinkKind, Node, Route, Topology};
@@ -15,6 +16,9 @@ use super::read::{Copies, Matrix};
 const STAGED: f64 = 0.52;
 /// A CPU's memory holds back a copy over NVLink-C2C, and its fabric one between PCIe slots.
 const THROUGH_CPU: f64 = 0.85;
+
+/// What one copy gets over one NVLink of a mesh, in GB/s.
+const ONE_NVLINK: f64 = 21.0;
 
 /// A GPU and the host, or two GPUs.
 pub type Ends = (usize, Option<usize>);
@@ -50,7 +54,7 @@ impl Reading<'_> {
 
     /// The lower of that and its share of its siblings', on one scale: it is slow below [`NORMAL`].
     pub fn standing(&self) -> f64 {
-        let on_nvlink = self.expected.is_some_and(|it| matches!(it.kind, LinkKind::NvLink(_)));
+        let on_nvlink = self.is_on_nvlink();
         let alike = match self.expected {
             Some(level) if level.staged => self.case.alike.min(0.45),
             _ if self.ends.1.is_some() && !on_nvlink => self.case.alike.min(0.7),
@@ -60,8 +64,13 @@ impl Reading<'_> {
         self.share().into_iter().chain(among).fold(f64::MAX, f64::min)
     }
 
+    pub fn is_on_nvlink(&self) -> bool {
+        self.expected.is_some_and(|level| matches!(level.kind, LinkKind::NvLink(_)))
+    }
+
     pub fn is_above_ceiling(&self) -> bool {
-        let bounded = self.expected.filter(|level| self.case.role == Role::Plain && !level.staged);
+        let one_way = [Role::Plain, Role::Staged].contains(&self.case.role);
+        let bounded = self.expected.filter(|_| one_way);
         bounded.is_some_and(|level| self.best_gbs > level.peak_gbs)
     }
 }
@@ -95,16 +104,11 @@ fn of_matrix<'a>(
         Reading { matrix, case, ends, gbs, best_gbs, expected, usual_gbs: None }
     };
     let mut readings = rates(matrix).into_iter().map(reading).collect_vec();
-    readings.sort_by(|a, b| a.gbs.total_cmp(&b.gbs));
-    // A mesh that was only assumed may be numbered in another order, so its fastest links are set
-    // against the fastest copies.
-    let on_board =
-        |it: &Candidate| it.about.is_some() && it.node.gpus[0].model().is_some_and(|m| m.module);
-    if machine.is_some_and(on_board) {
-        let by_rate = |level: &Option<Level>| level.map_or(0, |level| level.gbs.to_bits());
-        let levels = readings.iter().map(|reading| reading.expected).sorted_by_key(by_rate);
-        levels.zip(&mut readings).for_each(|(level, reading)| reading.expected = level);
+    let module = |it: &Candidate| it.node.gpus[0].model().is_some_and(|model| model.module);
+    if machine.is_some_and(|it| it.about.is_some() && module(it)) {
+        renumber(&mut readings);
     }
+    readings.sort_by(|a, b| a.gbs.total_cmp(&b.gbs));
 
     let name = |gpu: usize| run.gpus.get(gpu);
     let kind = |it: &Reading| {
@@ -125,6 +129,23 @@ fn of_matrix<'a>(
         }
     }
     readings
+}
+
+/// A mesh that was only assumed may be numbered in another order, so its widest links are set against
+/// the fastest copies. Of copies that are alike, a wide link goes to the GPUs that have least in all.
+fn renumber(readings: &mut [Reading]) {
+    let by_rate = |level: &Option<Level>| level.map_or(0, |level| level.gbs.to_bits());
+    let levels = readings.iter().map(|reading| reading.expected).sorted_by_key(by_rate);
+    let mut totals: BTreeMap<usize, f64> = BTreeMap::new();
+    for Reading { ends: (a, b), gbs, .. } in &*readings {
+        [Some(*a), *b].into_iter().flatten().for_each(|gpu| *totals.entry(gpu).or_default() += gbs);
+    }
+    readings.sort_by_cached_key(|it| {
+        let both = totals[&it.ends.0] + it.ends.1.map_or(0.0, |gpu| totals[&gpu]);
+        // A mesh's links differ by a factor of two, which whole powers of it keep apart.
+        ((it.gbs / ONE_NVLINK).log2().round() as i32, Reverse(both.to_bits()))
+    });
+    levels.zip(readings).for_each(|(level, reading)| reading.expected = level);
 }
 
 fn route(run: &Copies, node: &Topology, case: Case, (a, b): Ends) -> Route {

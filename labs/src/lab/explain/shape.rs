@@ -19,6 +19,9 @@ const NOISE_US: f64 = 100.0;
 /// node, and across several.
 const STREAMS: u64 = 1 << 20;
 const KEEPS: [f64; 2] = [0.6, 0.5];
+/// The same once the links are busy for most of the time.
+const STREAMS_FULLY: u64 = 256 << 20;
+const KEEPS_FULLY: [f64; 2] = [0.8, 0.7];
 
 /// The sizes that stand out. With `cost`, they are also held to the model's range.
 pub fn judge(sweep: &Sweep, job: &Job, cost: Option<&Cost>) -> Option<Finding> {
@@ -27,9 +30,9 @@ pub fn judge(sweep: &Sweep, job: &Job, cost: Option<&Cost>) -> Option<Finding> {
     let kinds =
         sizes.sorted_by_key(|size| size.bytes).into_group_map_by(|it| (it.element, it.operator));
     let odd = kinds.values().flat_map(|sizes| {
-        let against_others = against_neighbours(sizes, KEEPS[usize::from(across)]);
+        let against_others = against_neighbours(sizes, across);
         sizes.iter().zip(against_others).filter_map(move |(size, found)| {
-            let by_model = cost.filter(|_| !across || size.bytes >= 4 * SHORT_SWEEP);
+            let by_model = cost.filter(|_| !across || size.bytes >= STREAMS_FULLY);
             let why = found
                 .or_else(|| against_placement(size))
                 .or_else(|| against_model(size, by_model?))?;
@@ -57,11 +60,13 @@ pub fn judge(sweep: &Sweep, job: &Job, cost: Option<&Cost>) -> Option<Finding> {
 }
 
 /// For each of these rising sizes, what another size shows to be wrong with it.
-fn against_neighbours(sizes: &[&Size], keeps: f64) -> Vec<Option<String>> {
+fn against_neighbours(sizes: &[&Size], across: bool) -> Vec<Option<String>> {
     let rate = |size: &Size| size.bytes as f64 / size.best_us();
     let mut found = vec![None; sizes.len()];
     let mut fastest = sizes[0];
     for (size, found) in sizes.iter().zip(&mut found) {
+        let keeps = if size.bytes >= STREAMS_FULLY { KEEPS_FULLY } else { KEEPS };
+        let keeps = keeps[usize::from(across)];
         if size.bytes >= STREAMS && rate(size) < keeps * rate(fastest) {
             let share = 100.0 * rate(size) / rate(fastest);
             *found = Some(format!("gets {share:.0}% of the rate of {}", roughly(fastest.bytes)));

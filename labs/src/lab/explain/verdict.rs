@@ -102,7 +102,7 @@ pub fn speed(sweep: &Sweep, job: &Job, collective: Collective, expected: &Expect
         return Finding::new(Severity::Info, "not-judged", message);
     }
 
-    let likely = likely_cause(sweep, job, expected, link, algorithm_gbs * link.bytes);
+    let likely = likely_cause(sweep, job, expected, link, bus);
     let on_cards = model.links.iter().find(|link| across && link.is_network());
     let carried = on_cards.map(|card| algorithm_gbs * card.bytes * 8.0);
     let fills = |rate: &&f64| carried.is_some_and(|it| (0.82 * **rate..=**rate).contains(&it));
@@ -174,7 +174,7 @@ fn likely_cause(
     job: &Job,
     expected: &Expectation,
     link: &LinkLoad,
-    on_wire_gbs: f64,
+    bus_gbs: f64,
 ) -> Cause {
     let (across, gpu) = (job.nodes > 1, &expected.node.gpus[0]);
     let slot = gpu.pcie.busy().gbps().unwrap_or(0.0);
@@ -187,11 +187,11 @@ fn likely_cause(
         (across && expected.network_given, cause::CARDS),
         (across, cause::NETWORK),
         (job.domain == Domain::Stated, cause::DOMAIN),
-        (nvlink && on_wire_gbs < slot * if bridged { 0.8 } else { 0.6 }, cause::PCIE_SPEED),
+        (nvlink && bus_gbs < slot * if bridged { 0.8 } else { 0.6 }, cause::PCIE_SPEED),
         (nvlink && bridged, cause::BRIDGES),
         (nvlink, cause::STRAGGLER),
-        (sweep.notes.has(Fact::Direct) && on_wire_gbs < slot / 5.0, cause::SLOW_PEERS),
-        (on_wire_gbs < slot / 16.0, cause::RISER),
+        (sweep.notes.has(Fact::Direct) && bus_gbs < slot / 5.0, cause::SLOW_PEERS),
+        (bus_gbs < slot / 16.0, cause::RISER),
     ];
     clues.into_iter().find(|&(found, _)| found).map_or(cause::PCIE, |(_, cause)| cause)
 }
