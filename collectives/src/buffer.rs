@@ -1,16 +1,22 @@
 //! Memory that every rank has a piece of.
 
+use std::sync::Arc;
+
 use crate::Result;
 use crate::device::Memory;
 use crate::error::require;
 
-/// The same number of bytes on every rank, within reach of its peers.
+/// The same number of bytes on every rank, within reach of its peers. Calls on such *registered*
+/// buffers need no staging.
 #[derive(Debug)]
 pub struct Buffer {
-    pub(crate) memories: Vec<Memory>,
+    /// Each rank's piece. Work that is queued on them holds them too.
+    pub(crate) memories: Arc<[Memory]>,
     pub(crate) bytes: usize,
     /// The group that it was made for.
     pub(crate) owner: u64,
+    /// What all ranks know it by. `None` if it is ordinary memory, which no peer may touch.
+    pub(crate) number: Option<u64>,
 }
 
 impl Buffer {
@@ -63,6 +69,19 @@ pub(crate) enum Operands<'a> {
 }
 
 impl Operands<'_> {
+    /// If peers may touch them: what all ranks must have in common to find each other's.
+    pub fn placement(self) -> Option<[(u64, usize); 2]> {
+        let of = |span: Span| Some((span.buffer.number?, span.offset));
+        Some([of(self.spans()[0])?, of(self.spans()[1])?])
+    }
+
+    pub fn spans(&self) -> [Span<'_>; 2] {
+        match *self {
+            Self::Apart { input, output } => [input, output],
+            Self::InPlace(both) => [both; 2],
+        }
+    }
+
     pub fn in_place(self) -> bool {
         matches!(self, Self::InPlace(_))
     }

@@ -42,6 +42,12 @@ impl Collective {
         matches!(self, Self::Broadcast | Self::Reduce | Self::Gather | Self::Scatter)
     }
 
+    /// Whether `rank` has an input, and whether it has an output.
+    pub(crate) fn uses(self, root: usize, rank: usize) -> [bool; 2] {
+        let only_the_root = [[Self::Broadcast, Self::Scatter], [Self::Reduce, Self::Gather]];
+        only_the_root.map(|those| rank == root || !those.contains(&self))
+    }
+
     /// Parts in an input buffer.
     pub fn input_parts(self, ranks: usize) -> usize {
         if matches!(self, Self::ReduceScatter | Self::AllToAll | Self::Scatter) { ranks } else { 1 }

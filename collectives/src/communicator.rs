@@ -1,13 +1,17 @@
-//! The front door: a communicator, and one rank's view of it.
+//! The safe way in: a communicator that owns its ranks' threads, streams and buffers.
 
+use std::any::Any;
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
 
+use crate::bootstrap::lock;
 use crate::buffer::Operands;
-use crate::fabric::Fabric;
+use crate::error::require;
 use crate::group::Group;
-use crate::scratch::Scratch;
 use crate::{Buffer, Config, Error, Plan, Result, Span, Spec};
 
 /// Ranks that run collectives together: all in this process, or one in each
@@ -17,17 +21,12 @@ use crate::{Buffer, Config, Error, Plan, Result, Span, Spec};
 /// uses of [`Communicator::each_rank`], so it cannot deadlock with a rank that waits for its peers.
 pub struct Communicator {
     pub(crate) group: Group,
-    pub(crate) fabric: Fabric,
-    pub(crate) scratch: Scratch,
 }
 
 impl Communicator {
     /// Opens the devices, connects every pair of ranks, and allocates up to 64 MiB for each.
     pub fn new(config: Config) -> Result<Self> {
-        let group = Group::new(&config)?;
-        let fabric = Fabric::join(&group, &config)?;
-        let scratch = Scratch::new(&group, &fabric)?;
-        Ok(Self { group, fabric, scratch })
+        Ok(Self { group: Group::new(&config)? })
     }
 
     /// How many ranks there are.
@@ -42,39 +41,47 @@ impl Communicator {
 
     /// The most thread blocks that a rank uses.
     pub fn blocks(&self) -> u32 {
-        self.fabric.grid.blocks
+        self.group.first().fabric.grid.blocks
     }
 
     /// Allocates `bytes` of zeros on every rank.
     pub fn alloc(&self, bytes: usize) -> Result<Buffer> {
-        self.group.agree(|| format!("allocate {bytes} bytes"))?;
         self.group.alloc(bytes)
     }
 
     /// Prepares a collective for calls of any size: verifies its schedules and loads its kernels.
     pub fn plan(&mut self, spec: Spec) -> Result<Plan> {
         self.group.agree(|| format!("plan {}", spec.summary()))?;
-        Plan::new(self, spec)
+        Plan::new(&self.group, spec)
     }
 
     /// Calls `work` for every local rank at once, each on a thread of its own, and waits for all
     /// that they have queued. Every rank must run the same collectives, in the same order, on the
-    /// same spans and counts.
+    /// same spans and counts. Ranks that do not get an error.
     ///
-    /// If one rank fails, the others are stopped and the communicator is spent.
+    /// If one rank fails or panics, the others are stopped and the communicator is spent.
     pub fn each_rank<T: Send, E: Send + From<Error>>(
         &mut self,
         work: impl Fn(&mut Rank) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, E> {
-        let communicator = &*self;
-        self.group.each(|index| work(&mut Rank { communicator, index }))
+        let (group, held) = (&self.group, &Mutex::default());
+        group.each(|index| {
+            let mut rank = Rank { group, index, calls: DefaultHasher::new(), held };
+            let value = work(&mut rank)?;
+            Ok(rank.share::<u8>(&[]).map(|_| value)?)
+        })
     }
 }
 
 /// One rank, with a stream of its own. Its work runs in the order given.
 pub struct Rank<'a> {
-    communicator: &'a Communicator,
+    group: &'a Group,
     index: usize,
+    /// A digest of its calls so far.
+    calls: DefaultHasher,
+    /// The buffers and plans that any rank has queued work on, by their addresses. They stay until
+    /// all ranks have finished, even if their owner drops them.
+    held: &'a Mutex<HashMap<usize, Box<dyn Any + Send>>>,
 }
 
 impl<'a> Rank<'a> {
@@ -91,7 +98,7 @@ impl<'a> Rank<'a> {
     /// That stream, for gpulab's other crates.
     #[doc(hidden)]
     pub fn queue(&self) -> Option<&'a gpulab_runtime::Stream> {
-        self.communicator.group.device(self.index).stream()
+        self.group.device(self.index).stream()
     }
 
     /// Queues one call, on `count` elements for each part of the buffers. It does not wait for the
@@ -100,32 +107,58 @@ impl<'a> Rank<'a> {
     /// Where ranks share a GPU, [synchronize](Rank::synchronize) at least every 256 calls. A full
     /// launch queue blocks all their threads, and the calls then time out.
     pub fn run(&mut self, plan: &Plan, input: Span, output: Span, count: usize) -> Result<()> {
-        plan.enqueue(self.communicator, self.index, Operands::Apart { input, output }, count)
+        self.enqueue(plan, Operands::Apart { input, output }, count)
     }
 
     /// As [`Rank::run`], with one buffer that is laid out as NCCL's in-place calls expect.
     pub fn run_in_place(&mut self, plan: &Plan, data: Span, count: usize) -> Result<()> {
-        plan.enqueue(self.communicator, self.index, Operands::InPlace(data), count)
+        self.enqueue(plan, Operands::InPlace(data), count)
+    }
+
+    fn enqueue(&mut self, plan: &Plan, operands: Operands, count: usize) -> Result<()> {
+        self.hold(&plan.routes);
+        operands.spans().iter().for_each(|span| self.hold(&span.buffer.memories));
+        plan.run(self.group, self.index, operands, count)?;
+        let Spec { collective, data_type, operator, root, .. } = plan.spec;
+        (collective, data_type, operator, root, count, operands.placement()).hash(&mut self.calls);
+        Ok(())
+    }
+
+    fn hold<T: Send + Sync + 'static>(&self, it: &Arc<[T]>) {
+        lock(self.held).entry(it.as_ptr() as usize).or_insert_with(|| Box::new(it.clone()));
     }
 
     /// Waits for its queued work.
     pub fn synchronize(&mut self) -> Result<()> {
-        self.communicator.group.synchronize(self.index)
+        self.group.synchronize(self.index)
     }
 
     /// Waits for its queued work, and then gives every rank's `values`, by rank. All ranks must
     /// call this at once, each with up to 16 MiB. With no values it is a barrier.
     pub fn share<T: Pod>(&mut self, values: &[T]) -> Result<Vec<Vec<T>>> {
-        self.communicator.group.share(self.index, values)
+        let own = [&self.calls.finish().to_le_bytes(), bytemuck::cast_slice(values)].concat();
+        require!(size_of_val(values) <= 16 << 20, "a rank can share up to 16 MiB at once");
+        let all = self.group.share(self.index, &own)?;
+        let of = |(rank, theirs): (usize, &Vec<u8>)| {
+            let (calls, values) = theirs.split_at(size_of::<u64>().min(theirs.len()));
+            let own_rank = self.index;
+            require!(
+                calls == &own[..size_of::<u64>()],
+                "ranks {own_rank} and {rank} made different calls: all must run the same plans, on \
+                 the same spans and counts"
+            );
+            Ok(values.chunks_exact(size_of::<T>().max(1)).map(bytemuck::pod_read_unaligned).collect())
+        };
+        all.iter().enumerate().map(of).collect()
     }
 
     /// Waits for its queued work, and then copies `values` to its piece of a buffer.
     pub fn write<T: Pod>(&mut self, to: Span, values: &[T]) -> Result<()> {
-        self.communicator.group.write(self.index, to, values)
+        self.group.write(self.index, to, values)
     }
 
     /// Waits for its queued work, and then copies `count` values from its piece of a buffer.
     pub fn read<T: Pod>(&mut self, from: Span, count: usize) -> Result<Vec<T>> {
-        self.communicator.group.read(self.index, from, count)
+        self.group.read(self.index, from, count)
     }
 }

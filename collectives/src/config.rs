@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use gpulab_kernels::collective::MAX_GPU_RANKS;
-use gpulab_runtime::GpuInfo;
+use gpulab_runtime::{Gpu, GpuInfo};
 use gpulab_topology::Topology;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::error::require;
 use crate::schedule::MAX_RANKS;
-use crate::{Process, Result};
+use crate::{Process, Result, UniqueId};
 
 /// The most ranks on one GPU: as many as it has hardware queues by default.
 const MAX_SHARING: usize = 8;
@@ -31,17 +31,33 @@ pub enum Transport {
     Host,
 }
 
-/// The settings of a [`Communicator`](crate::Communicator).
+/// The settings of a [`Comm`](crate::Comm) or a [`Communicator`](crate::Communicator).
 #[derive(Clone, Debug)]
 pub struct Config {
     /// The GPU of each of this process's ranks. `None` on the host.
     pub(crate) gpus: Option<Vec<usize>>,
-    pub(crate) process: Option<Process>,
+    pub(crate) others: Others,
     pub(crate) ranks: usize,
     pub(crate) blocks: Option<u32>,
     pub(crate) transport: Transport,
     pub(crate) patience: Duration,
     pub(crate) topology: Option<Topology>,
+    pub(crate) graph_mixing: bool,
+}
+
+/// Where the ranks are that a configuration does not place itself.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Others {
+    None,
+    /// In the other processes of a job.
+    Job(Process),
+    /// Anywhere on this node.
+    Node { id: UniqueId, rank: usize },
+}
+
+/// How long ranks wait to meet: longer than any wait for a kernel, whose error says more.
+pub(crate) fn meeting(timeout: Duration) -> Duration {
+    timeout.saturating_mul(2).saturating_add(Duration::from_secs(10))
 }
 
 impl Config {
@@ -60,8 +76,18 @@ impl Config {
     /// Our kernels join the ranks of a node, through CUDA IPC, if all of them have peer access to
     /// each other. Wherever they do not join all ranks, plans use [`Method::Nccl`](crate::Method).
     pub fn process(process: Process) -> Self {
-        let own = Self::gpus([process.0.line.gpu().ordinal()]);
-        Self { process: Some(process), ranks: process.size(), ..own }
+        let own = Self::gpus(process.0.gpu.iter().map(Gpu::ordinal));
+        Self { others: Others::Job(process), ranks: process.size(), ..own }
+    }
+
+    /// Rank `rank` of `ranks`, on the GPU that CUDA numbers `gpu`. The others are any threads or
+    /// processes of this node and user that give the same `id`. It needs no NCCL.
+    ///
+    /// Such a rank is a guest in a job whose ranks may rightly be minutes apart, so it waits an
+    /// hour for another. One that dies is noticed at once. It probes the topology by itself.
+    pub fn rank(id: UniqueId, rank: usize, ranks: usize, gpu: usize) -> Self {
+        let patience = Duration::from_secs(3600);
+        Self { others: Others::Node { id, rank }, ranks, patience, ..Self::gpus([gpu]) }
     }
 
     /// Up to 64 ranks on CPU threads, which run the same kernels.
@@ -69,12 +95,13 @@ impl Config {
         let patience = Duration::from_secs(10);
         Self {
             gpus: None,
-            process: None,
+            others: Others::None,
             ranks,
             blocks: None,
             transport: Transport::Auto,
             patience,
             topology: None,
+            graph_mixing: true,
         }
     }
 
@@ -98,9 +125,23 @@ impl Config {
         Self { topology: Some(topology), ..self }
     }
 
+    /// Whether calls in a graph are ordered with those outside it and in other graphs, as NCCL's
+    /// are by default. Without that a graph has no event nodes, and its user must order it.
+    pub fn graph_mixing(self, graph_mixing: bool) -> Self {
+        Self { graph_mixing, ..self }
+    }
+
+    pub(crate) fn meeting(&self) -> Duration {
+        meeting(self.patience)
+    }
+
+    pub(crate) fn probes(&self) -> bool {
+        matches!(self.others, Others::Node { .. })
+    }
+
     pub(crate) fn check_ranks(&self) -> Result<()> {
         let (ranks, (most, place)) = match self.gpus {
-            Some(_) if self.process.is_some() => return Ok(()),
+            Some(_) if !matches!(self.others, Others::None) => return Ok(()),
             Some(_) => (self.ranks, (MAX_GPU_RANKS, "GPUs")),
             None => (self.ranks, (MAX_RANKS, "the host")),
         };

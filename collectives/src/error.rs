@@ -19,6 +19,9 @@ pub enum Error {
     /// This rank stopped because another failed.
     #[error("another rank failed")]
     Abandoned,
+    /// This rank's communicator was aborted.
+    #[error("the communicator was aborted")]
+    Aborted,
     /// The driver, a GPU or NCCL failed.
     #[error(transparent)]
     Runtime(#[from] gpulab_runtime::Error),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "they are C's names")]
+#[expect(missing_docs, reason = "they are nccl-tests' names")]
 pub enum DataType {
     Int8,
     Uint8,
@@ -21,6 +21,8 @@ pub enum DataType {
     Float,
     Double,
     Bfloat16,
+    F8e4m3,
+    F8e5m2,
 }
 
 impl DataType {
@@ -41,6 +43,8 @@ impl DataType {
             Self::Float => Element::F32,
             Self::Double => Element::F64,
             Self::Bfloat16 => Element::Bf16,
+            Self::F8e4m3 => Element::F8E4M3,
+            Self::F8e5m2 => Element::F8E5M2,
         }
     }
 
@@ -64,7 +68,8 @@ pub enum Operator {
     Max,
     /// The smallest, passing over NaNs.
     Min,
-    /// The sum, divided by the rank count at the end. Integers round towards zero.
+    /// The mean. Floats are scaled before they are added, so that no sum overflows. Integers are
+    /// divided at the end, and round towards zero.
     Avg,
 }
 

@@ -1,6 +1,7 @@
 //! Starting the driver, and what it says of its GPUs before any context exists.
 
 use std::ffi::{CStr, c_char};
+use std::sync::OnceLock;
 
 use cudarc::driver::sys::{self, CUdevice, CUresult};
 use serde::{Deserialize, Serialize};
@@ -67,6 +68,16 @@ pub fn driver_version() -> Result<(u32, u32)> {
             status => Err(diagnose(status)),
         }
     }
+}
+
+/// Starts the driver, which costs nothing once it has worked.
+pub(crate) fn start() -> Result<()> {
+    static STARTED: OnceLock<()> = OnceLock::new();
+    if STARTED.get().is_none() {
+        count()?;
+        _ = STARTED.set(());
+    }
+    Ok(())
 }
 
 fn count() -> Result<usize> {

@@ -37,6 +37,20 @@ impl Gpu {
         Ok(Self(Arc::new(Context { handle, device, info })))
     }
 
+    /// CUDA's number for the calling thread's GPU, which is 0 until the thread has chosen one.
+    pub fn current_ordinal() -> Result<usize> {
+        driver::start()?;
+        let (mut context, mut device) = (std::ptr::null_mut(), 0);
+        // SAFETY: each call writes one value.
+        unsafe {
+            cu!(cuCtxGetCurrent(&mut context))?;
+            if !context.is_null() {
+                cu!(cuCtxGetDevice(&mut device))?;
+            }
+        }
+        Ok(device as usize)
+    }
+
     /// What this GPU is.
     pub fn info(&self) -> &GpuInfo {
         &self.0.info
@@ -68,7 +82,7 @@ impl Gpu {
     }
 
     /// Lets this GPU's kernels reach `peer`'s memory, in that direction only. False if the
-    /// hardware offers no such path, or has no room for one more peer.
+    /// hardware offers no such path, has no room for one more peer, or cannot map this one.
     pub fn enable_access(&self, peer: &Self) -> Result<bool> {
         if self.ordinal() == peer.ordinal() {
             return Ok(true);
@@ -83,7 +97,7 @@ impl Gpu {
             }
             match sys::cuCtxEnablePeerAccess(peer.0.handle, 0) {
                 CUresult::CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED => Ok(true),
-                CUresult::CUDA_ERROR_TOO_MANY_PEERS => Ok(false),
+                CUresult::CUDA_ERROR_TOO_MANY_PEERS | CUresult::CUDA_ERROR_MAP_FAILED => Ok(false),
                 status => check("cuCtxEnablePeerAccess", status).map(|()| true),
             }
         }

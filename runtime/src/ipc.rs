@@ -1,27 +1,38 @@
 //! Device memory of another process on the same host, by CUDA IPC.
 
-use cudarc::driver::sys::{CUipcMem_flags, CUipcMemHandle};
+use cudarc::driver::sys::{CUipcMem_flags, CUipcMemHandle, CUresult};
 use serde::{Deserialize, Serialize};
 
-use crate::error::on_drop;
-use crate::{DeviceMemory, Gpu, Result};
+use crate::error::{check, on_drop};
+use crate::{Gpu, Result};
 
 /// What another process needs to open an allocation.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct IpcHandle([u64; 8]);
+pub struct IpcHandle {
+    allocation: [u64; 8],
+    offset: u64,
+}
 
 impl IpcHandle {
     /// The driver carves smaller allocations out of blocks of this size, and a handle opens a whole
     /// block. So share only multiples of it.
     pub const BLOCK: usize = 2 << 20;
 
-    /// The handle of `memory`, which must not be freed until every process has closed it.
-    pub fn of(memory: &DeviceMemory) -> Result<Self> {
-        memory.gpu().bind()?;
-        let mut handle = CUipcMemHandle { reserved: [0; 64] };
-        // SAFETY: writes one handle, for the start of an allocation.
-        unsafe { cu!(cuIpcGetMemHandle(&mut handle, memory.address()))? };
-        Ok(Self(bytemuck::cast(handle.reserved)))
+    /// The handle of the allocation that holds `bytes` at `address`, which must not be freed until
+    /// every process has closed it. Memory from a pool or from `cuMemMap` has none.
+    pub fn of(gpu: &Gpu, address: u64, bytes: usize) -> Result<Self> {
+        gpu.bind()?;
+        let (mut start, mut size, mut handle) = (0, 0, CUipcMemHandle { reserved: [0; 64] });
+        // SAFETY: each call writes its results, and checks the address that it is given.
+        unsafe {
+            cu!(cuMemGetAddressRange_v2(&mut start, &mut size, address))?;
+            cu!(cuIpcGetMemHandle(&mut handle, start))?;
+        }
+        let offset = address - start;
+        if bytes > size - offset as usize {
+            check("cuIpcGetMemHandle", CUresult::CUDA_ERROR_INVALID_VALUE)?;
+        }
+        Ok(Self { allocation: bytemuck::cast(handle.reserved), offset })
     }
 }
 
@@ -29,29 +40,31 @@ impl IpcHandle {
 #[derive(Debug)]
 pub struct IpcMemory {
     gpu: Gpu,
-    address: u64,
+    start: u64,
+    offset: u64,
 }
 
 impl IpcMemory {
     /// Opens it for kernels on `gpu`, which fails if that has no peer access to its GPU.
     pub fn open(gpu: &Gpu, handle: IpcHandle) -> Result<Self> {
         gpu.bind()?;
-        let (mut address, handle) = (0, CUipcMemHandle { reserved: bytemuck::cast(handle.0) });
+        let IpcHandle { allocation, offset } = handle;
+        let (mut start, handle) = (0, CUipcMemHandle { reserved: bytemuck::cast(allocation) });
         let flags = CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
         // SAFETY: writes one address, which `drop` closes.
-        unsafe { cu!(cuIpcOpenMemHandle_v2(&mut address, handle, flags))? };
-        Ok(Self { gpu: gpu.clone(), address })
+        unsafe { cu!(cuIpcOpenMemHandle_v2(&mut start, handle, flags))? };
+        Ok(Self { gpu: gpu.clone(), start, offset })
     }
 
     /// Where it starts in this process, which is not where it does in its owner.
     pub fn address(&self) -> u64 {
-        self.address
+        self.start + self.offset
     }
 }
 
 impl Drop for IpcMemory {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours, and whoever queued work on it has waited for that.
-        on_drop(self.gpu.bind().and_then(|()| unsafe { cu!(cuIpcCloseMemHandle(self.address)) }));
+        on_drop(self.gpu.bind().and_then(|()| unsafe { cu!(cuIpcCloseMemHandle(self.start)) }));
     }
 }

@@ -40,12 +40,16 @@ impl Module {
                     has: format!("{major}.{minor}"),
                 })
             }
-            _ => Self::load_image(gpu, ptx.name, ptx.text.as_bytes()),
+            // SAFETY: PTX is text, which the driver checks.
+            _ => unsafe { Self::load_image(gpu, ptx.name, ptx.text.as_bytes()) },
         }
     }
 
     /// Loads PTX or a cubin. `name` is for messages.
-    pub fn load_image(gpu: &Gpu, name: &str, image: &[u8]) -> Result<Self> {
+    ///
+    /// # Safety
+    /// A cubin is whole: the driver is told no length, and trusts the offsets in its headers.
+    pub unsafe fn load_image(gpu: &Gpu, name: &str, image: &[u8]) -> Result<Self> {
         use CUjit_option::{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
         gpu.bind()?;
         let image = [image, &[0]].concat();

@@ -1,6 +1,8 @@
 //! Queues of GPU work, the events that time them, and graphs that replay them.
 
 use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::time::{Duration, Instant};
 
@@ -50,6 +52,30 @@ handle! {
 unsafe impl Sync for Stream {}
 // SAFETY: as above.
 unsafe impl Sync for Event {}
+
+/// A stream that somebody else owns.
+#[derive(Debug)]
+pub struct ForeignStream<'a>(ManuallyDrop<Stream>, PhantomData<&'a Gpu>);
+
+impl<'a> ForeignStream<'a> {
+    /// Borrows the `CUstream` `raw`, which may be one of the default streams.
+    ///
+    /// # Safety
+    /// It is a stream of `gpu`, and outlives the result.
+    pub unsafe fn new(gpu: &'a Gpu, raw: *mut c_void) -> Self {
+        // SAFETY: the copy is never dropped, and lives no longer than the original.
+        let gpu = unsafe { ptr::read(gpu) };
+        Self(ManuallyDrop::new(Stream { gpu, handle: raw.cast() }), PhantomData)
+    }
+}
+
+impl std::ops::Deref for ForeignStream<'_> {
+    type Target = Stream;
+
+    fn deref(&self) -> &Stream {
+        &self.0
+    }
+}
 
 impl Stream {
     /// How long to wait for work that cannot block on anything.
@@ -234,10 +260,19 @@ const NAP: Duration = Duration::from_micros(200);
 impl Event {
     /// Makes an event on `gpu`.
     pub fn new(gpu: &Gpu) -> Result<Self> {
+        Self::with_flags(gpu, sys::CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    /// Makes one that only orders work, which costs less than one that keeps the time.
+    pub fn untimed(gpu: &Gpu) -> Result<Self> {
+        Self::with_flags(gpu, sys::CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    fn with_flags(gpu: &Gpu, flags: sys::CUevent_flags) -> Result<Self> {
         gpu.bind()?;
         let mut handle = ptr::null_mut();
         // SAFETY: writes one handle.
-        unsafe { cu!(cuEventCreate(&mut handle, 0))? };
+        unsafe { cu!(cuEventCreate(&mut handle, flags as u32))? };
         Ok(Self { gpu: gpu.clone(), handle })
     }
 

@@ -22,7 +22,7 @@ impl Device for Cpu {
         self.alloc(bytes)
     }
 
-    fn load(&mut self, _: Kernels) -> Result<()> {
+    fn load(&self, _: Kernels) -> Result<()> {
         Ok(())
     }
 
@@ -40,14 +40,14 @@ impl Device for Cpu {
         Ok(())
     }
 
-    unsafe fn launch(&self, launch: &Launch) -> Result<()> {
+    unsafe fn launch(&self, launch: &Launch, _: Option<&Stream>) -> Result<()> {
         // SAFETY: the caller vouches for the launch, and the reducer suits it.
         threads::launch(launch.shape, &|thread| unsafe {
             match Kernels::of(launch.seat.reduction) {
                 Kernels::Float => launch.run::<_, SumF32>(thread),
                 Kernels::Bfloat16 => launch.run::<_, SumBf16>(thread),
                 Kernels::Half => launch.run::<_, SumF16>(thread),
-                Kernels::Any | Kernels::Pattern => launch.run::<_, Any>(thread),
+                _ => launch.run::<_, Any>(thread),
             }
         });
         Ok(())

@@ -1,64 +1,90 @@
 //! A rank on a GPU.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
-use gpulab_kernels::collective::direct::TABLE_WORDS;
 use gpulab_kernels::collective::pattern::Pattern;
-use gpulab_kernels::collective::{self as kernels, MAX_GPU_RANKS};
+use gpulab_kernels::collective::{self as kernels, MAX_GPU_RANKS, direct, p2p, staged};
 use gpulab_runtime::{Argument, DeviceMemory, Gpu, Kernel, Module, PinnedMemory, Shape, Stream};
+use itertools::Itertools;
+use strum::EnumCount;
 
 use super::{Blocks, Device, Kernels, Launch, Memory, Work};
 use crate::Result;
+use crate::bootstrap::lock;
+
+/// The kernels of one module, by name.
+type Loaded = Vec<(&'static str, Kernel)>;
 
 pub(crate) struct Cuda {
     stream: Stream,
-    kernels: HashMap<(Kernels, &'static str), Kernel>,
+    modules: [OnceLock<Arc<Loaded>>; Kernels::COUNT],
 }
 
 impl Cuda {
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        Ok(Self { stream: Stream::new(gpu)?, kernels: HashMap::new() })
+        Ok(Self { stream: Stream::new(gpu)?, modules: Default::default() })
     }
+
+    fn kernel(&self, set: Kernels, name: &str) -> &Kernel {
+        let mut loaded = self.modules[set as usize].get().into_iter().flat_map(|all| all.iter());
+        &loaded.find(|(known, _)| *known == name).expect("a plan loads its kernels").1
+    }
+}
+
+/// Loads a module, unless another rank has it on that GPU. So only a process's first communicator
+/// compiles anything, or has to wait for running kernels.
+fn shared_module(gpu: &Gpu, set: Kernels) -> Result<Arc<Loaded>> {
+    type Entry = Arc<Mutex<Weak<Loaded>>>;
+    static MODULES: Mutex<BTreeMap<(usize, Kernels), Entry>> = Mutex::new(BTreeMap::new());
+    let entry = lock(&MODULES).entry((gpu.ordinal(), set)).or_default().clone();
+    let mut entry = lock(&entry);
+    let loaded = entry.upgrade().map_or_else(|| load_module(gpu, set).map(Arc::new), Ok)?;
+    *entry = Arc::downgrade(&loaded);
+    Ok(loaded)
+}
+
+fn load_module(gpu: &Gpu, set: Kernels) -> Result<Loaded> {
+    let names = match set {
+        Kernels::Pattern => &["pattern", "dawdle"][..],
+        Kernels::P2p => &["send_recv"],
+        _ => &["by_packets", "by_queues", "one_shot", "two_shot", "staged", "direct"],
+    };
+    let (ptx, starts_early) = match (set, gpu.info().compute_capability.0) {
+        (Kernels::Float, 9..) => (kernels::FLOAT_HOPPER, true),
+        (Kernels::Float, _) => (kernels::FLOAT, false),
+        (Kernels::Bfloat16, 9..) => (kernels::BFLOAT16_HOPPER, true),
+        (Kernels::Bfloat16, 8) => (kernels::BFLOAT16_AMPERE, false),
+        (Kernels::Bfloat16, _) => (kernels::BFLOAT16, false),
+        (Kernels::Half, _) => (kernels::HALF, false),
+        (Kernels::Any, _) => (kernels::ANY, false),
+        (Kernels::P2p, _) => (kernels::P2P, false),
+        (Kernels::Pattern, _) => (kernels::PATTERN, false),
+    };
+    let module = Module::load(gpu, ptx)?;
+    let fetch = |&name| {
+        let kernel = module.kernel(name)?;
+        // SAFETY: every kernel of the Hopper modules begins with that wait.
+        Ok((name, if starts_early { unsafe { kernel.starting_early() }? } else { kernel }))
+    };
+    names.iter().map(fetch).try_collect()
 }
 
 impl Device for Cuda {
     fn alloc(&self, bytes: usize) -> Result<Memory> {
-        zeros(&self.stream, bytes).map(Memory::Device)
+        let memory = DeviceMemory::new(self.stream.gpu(), bytes)?;
+        self.stream.fill(&memory, 0)?;
+        self.stream.synchronize(Stream::PATIENCE)?;
+        Ok(Memory::Device(memory))
     }
 
     fn alloc_on_host(&self, bytes: usize) -> Result<Memory> {
         Ok(Memory::Pinned(PinnedMemory::new(self.stream.gpu(), bytes)?))
     }
 
-    fn load(&mut self, set: Kernels) -> Result<()> {
-        let names = match set {
-            Kernels::Pattern => &["pattern", "dawdle"][..],
-            _ => &["by_packets", "by_queues", "one_shot", "two_shot", "direct"],
-        };
-        if self.kernels.contains_key(&(set, names[0])) {
-            return Ok(());
-        }
-        let (generation, _) = self.stream.gpu().info().compute_capability;
-        let (ptx, starts_early) = match (set, generation) {
-            (Kernels::Float, 9..) => (kernels::FLOAT_HOPPER, true),
-            (Kernels::Float, _) => (kernels::FLOAT, false),
-            (Kernels::Bfloat16, 9..) => (kernels::BFLOAT16_HOPPER, true),
-            (Kernels::Bfloat16, 8) => (kernels::BFLOAT16_AMPERE, false),
-            (Kernels::Bfloat16, _) => (kernels::BFLOAT16, false),
-            (Kernels::Half, _) => (kernels::HALF, false),
-            (Kernels::Any, _) => (kernels::ANY, false),
-            (Kernels::Pattern, _) => (kernels::PATTERN, false),
-        };
-        let module = Module::load(self.stream.gpu(), ptx)?;
-        for name in names {
-            let mut kernel = module.kernel(name)?;
-            if starts_early {
-                // SAFETY: every kernel of the Hopper modules begins with that wait.
-                kernel = unsafe { kernel.starting_early() }?;
-            }
-            self.kernels.insert((set, name), kernel);
-        }
+    fn load(&self, set: Kernels) -> Result<()> {
+        _ = self.modules[set as usize].set(shared_module(self.stream.gpu(), set)?);
         Ok(())
     }
 
@@ -75,51 +101,49 @@ impl Device for Cuda {
         Ok(unsafe { self.stream.copy(to, from, bytes) }?)
     }
 
-    unsafe fn launch(&self, launch: &Launch) -> Result<()> {
+    unsafe fn launch(&self, launch: &Launch, stream: Option<&Stream>) -> Result<()> {
         let Launch { seat, links, shape: Blocks { count, threads, shared_bytes }, ref work } =
             *launch;
         let links: [u64; 2 * MAX_GPU_RANKS] = padded(links);
-        let table: [u64; TABLE_WORDS];
-        let (name, own): (_, &[&dyn Argument]) = match work {
-            Work::Packets(run) => ("by_packets", &[run]),
-            Work::Queues(run) => ("by_queues", &[run]),
-            Work::OneShot(shot) => ("one_shot", &[shot]),
-            Work::TwoShot(shot) => ("two_shot", &[shot]),
-            Work::Direct(direct, words) => {
-                table = padded(words);
-                ("direct", &[direct, &table])
-            }
-        };
-        let kernel = &self.kernels[&(Kernels::of(seat.reduction), name)];
+        let (stream, set) = (stream.unwrap_or(&self.stream), Kernels::of(seat.reduction));
         let shape = Shape { shared_bytes, ..Shape::line(count, threads) };
-        let arguments = [&[&seat as &dyn Argument, &links], own].concat();
-        // SAFETY: these are the kernel's parameters, and the caller vouches for their values.
-        Ok(unsafe { self.stream.launch(kernel, shape, &arguments) }?)
+        let start = |set, name, own: &[&dyn Argument]| {
+            let arguments = [&[&seat as &dyn Argument, &links], own].concat();
+            // SAFETY: these are the kernel's parameters, and the caller vouches for their values.
+            Ok(unsafe { stream.launch(self.kernel(set, name), shape, &arguments) }?)
+        };
+        match work {
+            Work::Packets(run) => start(set, "by_packets", &[run]),
+            Work::Queues(run) => start(set, "by_queues", &[run]),
+            Work::OneShot(shot) => start(set, "one_shot", &[shot]),
+            Work::TwoShot(shot) => start(set, "two_shot", &[shot]),
+            Work::Staged(call, table) => {
+                start(set, "staged", &[call, &padded::<{ staged::TABLE_WORDS }>(table)])
+            }
+            Work::Direct(call, table) => {
+                start(set, "direct", &[call, &padded::<{ direct::TABLE_WORDS }>(table)])
+            }
+            Work::SendRecv(call, table) => {
+                start(Kernels::P2p, "send_recv", &[call, &padded::<{ p2p::TABLE_WORDS }>(table)])
+            }
+        }
     }
 
     unsafe fn pattern(&self, pattern: Pattern) -> Result<()> {
         const THREADS: u32 = 256;
         let most = u64::from(8 * self.stream.gpu().info().sms);
         let blocks = pattern.elements.div_ceil(THREADS.into()).clamp(1, most) as u32;
-        let kernel = &self.kernels[&(Kernels::Pattern, "pattern")];
+        let kernel = self.kernel(Kernels::Pattern, "pattern");
         // SAFETY: this is the kernel's parameter, and the caller vouches for its value.
         Ok(unsafe { self.stream.launch(kernel, Shape::line(blocks, THREADS), &[&pattern]) }?)
     }
 
     fn dawdle(&self, duration: Duration) -> Result<()> {
         let (kernel, nanoseconds) =
-            (&self.kernels[&(Kernels::Pattern, "dawdle")], duration.as_nanos() as u64);
+            (self.kernel(Kernels::Pattern, "dawdle"), duration.as_nanos() as u64);
         // SAFETY: this is the kernel's parameter, and it touches no memory.
         Ok(unsafe { self.stream.launch(kernel, Shape::line(1, 1), &[&nanoseconds]) }?)
     }
-}
-
-/// Allocates zeros on a stream's GPU.
-pub(crate) fn zeros(stream: &Stream, bytes: usize) -> Result<DeviceMemory> {
-    let memory = DeviceMemory::new(stream.gpu(), bytes)?;
-    stream.fill(&memory, 0)?;
-    stream.synchronize(Stream::PATIENCE)?;
-    Ok(memory)
 }
 
 fn padded<const N: usize>(words: &[u64]) -> [u64; N] {

@@ -2,10 +2,11 @@
 
 use std::alloc::{self, Layout};
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 use gpulab_runtime::{DeviceMemory, IpcMemory, PinnedMemory, nccl};
 
-use crate::process::Exported;
+use crate::bootstrap::Exported;
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -14,8 +15,12 @@ pub(crate) enum Memory {
     Pinned(PinnedMemory),
     Nccl(nccl::Memory),
     Heap(Heap),
+    /// The caller's, who keeps it alive.
+    Borrowed(u64),
+    /// Held by every rank of this process that uses it.
+    Shared(Arc<Self>),
     /// Ours, and open to other processes.
-    Exported(Exported),
+    Exported(Box<Exported>),
     /// Another process's, and open to us.
     Imported(IpcMemory),
     /// Another process's, and out of reach.
@@ -29,6 +34,8 @@ impl Memory {
             Self::Pinned(memory) => memory.address(),
             Self::Nccl(memory) => memory.address(),
             Self::Heap(memory) => memory.start.as_ptr() as u64,
+            Self::Borrowed(address) => *address,
+            Self::Shared(memory) => memory.address(),
             Self::Exported(memory) => memory.address(),
             Self::Imported(memory) => memory.address(),
             Self::Elsewhere => 0,

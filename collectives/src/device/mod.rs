@@ -8,14 +8,16 @@ mod threads;
 use std::time::Duration;
 
 pub(crate) use cpu::Cpu;
-pub(crate) use cuda::{Cuda, zeros};
+pub(crate) use cuda::Cuda;
 use gpulab_kernels::collective::Thread;
 use gpulab_kernels::collective::call::Seat;
 use gpulab_kernels::collective::direct::Direct;
 use gpulab_kernels::collective::executor::Run;
+use gpulab_kernels::collective::p2p::SendRecv;
 use gpulab_kernels::collective::pattern::Pattern;
 use gpulab_kernels::collective::reduce::{Element, Operator, Reducer, Reduction};
 use gpulab_kernels::collective::shots::Shot;
+use gpulab_kernels::collective::staged::Staged;
 use gpulab_runtime::Stream;
 pub(crate) use memory::Memory;
 
@@ -28,10 +30,10 @@ pub(crate) trait Device: Send + Sync {
     /// Allocates zeros in host memory that every device can reach.
     fn alloc_on_host(&self, bytes: usize) -> Result<Memory>;
     /// Gets a set of kernels ready. It may wait for running kernels, so it comes before them.
-    fn load(&mut self, kernels: Kernels) -> Result<()>;
+    fn load(&self, kernels: Kernels) -> Result<()>;
     /// Waits for all work.
     fn synchronize(&self, patience: Duration) -> Result<()>;
-    /// Its stream, if it is a GPU.
+    /// Its own stream, if it is a GPU. All but a launch is queued there.
     fn stream(&self) -> Option<&Stream>;
 
     /// Copies between its memory and the host's. It may block, so no work may be ahead of it.
@@ -40,11 +42,11 @@ pub(crate) trait Device: Send + Sync {
     /// Both ranges are valid until the next [`Device::synchronize`].
     unsafe fn copy(&self, to: u64, from: u64, bytes: usize) -> Result<()>;
 
-    /// Starts a collective kernel.
+    /// Starts a collective kernel on `stream`, which only a GPU has.
     ///
     /// # Safety
     /// That kernel's conditions hold until it has finished.
-    unsafe fn launch(&self, launch: &Launch) -> Result<()>;
+    unsafe fn launch(&self, launch: &Launch, stream: Option<&Stream>) -> Result<()>;
 
     /// Fills, poisons or checks a buffer.
     ///
@@ -57,12 +59,13 @@ pub(crate) trait Device: Send + Sync {
 }
 
 /// A set of kernels that is loaded as one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::EnumCount)]
 pub(crate) enum Kernels {
     Float,
     Bfloat16,
     Half,
     Any,
+    P2p,
     Pattern,
 }
 
@@ -70,6 +73,7 @@ impl Kernels {
     /// The set whose reducer suits `reduction`.
     pub fn of(reduction: Reduction) -> Self {
         match (reduction.element, reduction.operator) {
+            _ if reduction.premultiplies() => Self::Any,
             (Element::F32, Operator::Sum | Operator::Avg) => Self::Float,
             (Element::Bf16, Operator::Sum | Operator::Avg) => Self::Bfloat16,
             (Element::F16, Operator::Sum | Operator::Avg) => Self::Half,
@@ -102,7 +106,9 @@ pub(crate) enum Work {
     Queues(Run),
     OneShot(Shot),
     TwoShot(Shot),
+    Staged(Staged, Vec<u64>),
     Direct(Direct, Vec<u64>),
+    SendRecv(SendRecv, Vec<u64>),
 }
 
 impl Launch<'_> {
@@ -119,7 +125,9 @@ impl Launch<'_> {
                 Work::Queues(run) => run.by_queues::<T, R>(thread, seat, links),
                 Work::OneShot(shot) => shot.one::<T, R>(thread, seat, links),
                 Work::TwoShot(shot) => shot.two::<T, R>(thread, seat, links),
+                Work::Staged(staged, table) => staged.run::<T, R>(thread, seat, links, &table[..]),
                 Work::Direct(direct, table) => direct.run::<T, R>(thread, seat, links, &table[..]),
+                Work::SendRecv(p2p, table) => p2p.run::<T, R>(thread, seat, links, &table[..]),
             }
         };
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use gpulab_kernels::collective::executor::MAX_TEAMS;
+use gpulab_kernels::collective::p2p::MAX_TEAMS;
 use gpulab_kernels::collective::{Address, PACK, Pack, Thread};
 use parking_lot_core::{DEFAULT_PARK_TOKEN, DEFAULT_UNPARK_TOKEN};
 
@@ -36,7 +36,7 @@ pub(super) fn launch(shape: Blocks, kernel: &(dyn Fn(CpuThread) + Sync)) {
 
 /// What the threads of one block have in common.
 struct Shared {
-    barriers: [(Mutex<Votes>, Condvar); 1 + MAX_TEAMS as usize],
+    barriers: [(Mutex<Votes>, Condvar); MAX_TEAMS as usize],
     memory: Vec<[AtomicU32; 4]>,
 }
 

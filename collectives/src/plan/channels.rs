@@ -6,8 +6,8 @@ use gpulab_kernels::collective::PACK;
 use gpulab_kernels::collective::call::{FLAG, FLAGS, FREED, INBOX, READY};
 use gpulab_kernels::collective::program::Operand;
 
+use crate::endpoint::Scratch;
 use crate::schedule::{Place, Verified};
-use crate::scratch::Scratch;
 
 /// A rank, and one of its lanes.
 type Port = (usize, usize);

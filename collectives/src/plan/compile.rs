@@ -4,10 +4,11 @@ use std::collections::HashMap;
 
 use bytemuck::{Pod, cast_slice};
 use gpulab_kernels::collective::program::{Hop, Lane, MAX_LANES, Op, Operand};
+use gpulab_kernels::collective::sweep::{OWN, PARTIAL};
 
 use super::channels::{Channels, Message, Queues, port};
+use crate::endpoint::Scratch;
 use crate::schedule::{Fact, Place, Verified};
-use crate::scratch::Scratch;
 
 /// One step for one of its chunks, with parts and messages numbered.
 struct Piece {
@@ -72,6 +73,11 @@ fn marks<const N: usize>(marks: [(bool, u32); N]) -> u32 {
     marks.iter().filter(|(on, _)| *on).map(|(_, mark)| mark).sum()
 }
 
+/// What goes in the address of a step's operand `i`, which may be the rank's `own` input.
+pub(super) fn source_marks(fact: Fact, i: usize, own: bool) -> u64 {
+    (if own { OWN } else { 0 }) | if fact.partial >> i & 1 != 0 { PARTIAL } else { 0 }
+}
+
 /// `rank`'s program for queues.
 pub(super) fn for_queues(
     schedule: &Verified,
@@ -86,11 +92,16 @@ pub(super) fn for_queues(
     let mut operands = Vec::new();
     let mut op = |Piece { from, to, fact, bounds: (first, last) }: &Piece| {
         let at = operands_at + size_of_val(&operands[..]);
-        operands.extend(from.iter().chain(to).map(|&end| match end {
+        let operand = |&end: &End| match end {
             End::Input(index) => Operand { kind: Operand::INPUT, index, ..Operand::default() },
             End::Output(index) => Operand { kind: Operand::OUTPUT, index, ..Operand::default() },
             End::Peer(message) => channels.queued(scratch, queues, message, rank),
+        };
+        operands.extend(from.iter().map(operand).enumerate().map(|(i, source)| {
+            let marks = source_marks(*fact, i, source.kind == Operand::INPUT);
+            Operand { data: source.data | marks, ..source }
         }));
+        operands.extend(to.iter().map(operand));
         Op {
             operands: at as u32,
             chunk: fact.chunk as u32,
@@ -139,11 +150,14 @@ fn hops(Piece { from, to, fact, .. }: &Piece, channels: &Channels, scratch: &Scr
     for (i, &end) in from.iter().enumerate() {
         // A hop loads before it receives, which changes no bits for the first two operands.
         let before = if i == 1 { LOADS } else { LOADS | Hop::RECEIVES };
+        let partial = |mark| marks([(fact.partial >> i & 1 != 0, mark)]);
         match end {
             End::Input(part) => open(&mut hops, blank, before, Hop::LOADS_INPUT).loaded = part,
-            End::Output(part) => open(&mut hops, blank, before, Hop::LOADS_OUTPUT).loaded = part,
+            End::Output(part) => {
+                open(&mut hops, blank, before, Hop::LOADS_OUTPUT | partial(Hop::LOADS_PARTIAL)).loaded = part
+            }
             End::Peer(message) => {
-                let hop = open(&mut hops, blank, Hop::RECEIVES, Hop::RECEIVES);
+                let hop = open(&mut hops, blank, Hop::RECEIVES, Hop::RECEIVES | partial(Hop::RECEIVES_PARTIAL));
                 (hop.from, hop.received) = channels.packet(scratch, message);
                 hop.sender = message.ends.0.0 as u16;
             }

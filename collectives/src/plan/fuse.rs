@@ -6,10 +6,13 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use crate::schedule::{Place, Step, Verified};
+use itertools::Itertools;
+
+use crate::algorithms::{Algorithm, Wiring};
+use crate::schedule::{Place, Schedule, Step};
 
 /// A chunk of some rank's input or output.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct Cell {
     pub rank: usize,
     /// 0 for the input, 1 for the output.
@@ -32,8 +35,27 @@ pub(super) enum Loads {
     WheneverPossible,
 }
 
+/// One-shot or two-shot, if `schedule` has each rank compute what that does, in whatever order and
+/// under whatever name. Those two have kernels of their own for packets.
+pub(super) fn shape(schedule: &Schedule) -> Option<Algorithm> {
+    let (Schedule { collective, root, chunks, .. }, ranks) = (schedule, schedule.ranks.len());
+    let results = |schedule: &Schedule| {
+        let jobs = fuse(schedule, Loads::WheneverPossible, false)?;
+        let of_rank = |jobs: Vec<Job>| {
+            let each = |Job { sources, targets }| targets.into_iter().map(move |to| (to, sources.clone()));
+            jobs.into_iter().flat_map(each).sorted().collect_vec()
+        };
+        Some(jobs.into_iter().map(of_rank).collect_vec())
+    };
+    let own = results(schedule)?;
+    [Algorithm::OneShot, Algorithm::TwoShot].into_iter().find(|algorithm| {
+        let built_in = algorithm.schedule(*collective, *root, &Wiring::full(ranks)).ok();
+        built_in.filter(|it| it.chunks == *chunks).and_then(|it| results(&it)).as_ref() == Some(&own)
+    })
+}
+
 /// Each rank's jobs, if the schedule comes to jobs that can all run at once.
-pub(super) fn fuse(schedule: &Verified, loads: Loads, in_place: bool) -> Option<Vec<Vec<Job>>> {
+pub(super) fn fuse(schedule: &Schedule, loads: Loads, in_place: bool) -> Option<Vec<Vec<Job>>> {
     let mut steps: Vec<(usize, &Step)> = Vec::new();
     for (rank, lanes) in schedule.ranks.iter().enumerate() {
         let [lane] = &lanes[..] else { return None };

@@ -5,15 +5,23 @@
 //! beside a kernel of ours that waits.
 
 use gpulab_kernels::collective::PACK;
-use gpulab_runtime::nccl;
+use gpulab_runtime::{Stream, nccl};
 
-use super::launch::Call;
-use super::nccl::warm_up;
+use super::nccl::{warm_up, with};
 use super::prepared::Extent;
-use super::{Plan, Spec};
+use super::{Part, Plan, Spec};
 use crate::algorithms::Wiring;
-use crate::group::{Among, Group};
-use crate::{Collective, Communicator, DataType, Operator, Result};
+use crate::endpoint::Endpoint;
+use crate::group::Group;
+use crate::{Collective, DataType, Operator, Result};
+
+/// The ranks that an NCCL call is among.
+#[derive(Clone, Copy)]
+enum Among {
+    All,
+    /// The ranks that have the same seat, one from each island.
+    Rail,
+}
 
 #[derive(Debug)]
 pub(super) struct Hierarchy {
@@ -25,28 +33,25 @@ impl Hierarchy {
     /// Whether there are two levels, and the result can be put together from them. Each island
     /// divides its own share of an average, which would cut short an integer's.
     pub fn suits(spec: &Spec, wiring: &Wiring) -> bool {
-        use DataType::{Bfloat16, Double, Float, Half};
         spec.collective == Collective::AllReduce
             && wiring.even_nodes().is_some_and(|nodes| nodes.len() > 1 && nodes[0].len() > 1)
-            && (spec.operator != Operator::Avg
-                || [Half, Bfloat16, Float, Double].contains(&spec.data_type))
+            && (spec.operator != Operator::Avg || spec.data_type.element().is_float())
     }
 
-    pub fn new(communicator: &mut Communicator, spec: &Spec) -> Result<Self> {
-        let wiring = communicator.fabric.wiring.clone();
-        let mut within = |collective| {
+    pub fn new(group: &Group, spec: &Spec) -> Result<Self> {
+        let within = |collective| {
             let spec = Spec::new(collective, spec.data_type).operator(spec.operator);
-            Plan::among(communicator, spec, &wiring)
+            Plan::among(group, spec, &group.first().fabric.wiring)
         };
         let both = Self {
             scatter: within(Collective::ReduceScatter)?,
             gather: within(Collective::AllGather)?,
         };
-        communicator.group.start_rails()?;
-        let group = &communicator.group;
+        group.start_rails()?;
+        let arithmetic = (spec.data_type, spec.operator);
         // SAFETY: `warm_up` gives two buffers of that many bytes.
-        warm_up(group, |rank, buffers, bytes| unsafe {
-            both.by_nccl(group, rank, Among::Rail, buffers, bytes as u64)
+        warm_up(group, |endpoint, buffers, bytes| unsafe {
+            by_nccl(endpoint, None, Among::Rail, arithmetic, buffers, bytes as u64)
         })?;
         Ok(both)
     }
@@ -55,59 +60,62 @@ impl Hierarchy {
     ///
     /// # Safety
     /// The call's buffers are as its extent says, and outlive it.
-    pub unsafe fn enqueue(&self, call: Call) -> Result<()> {
-        let Call { communicator, rank, extent, buffers, .. } = call;
-        let (group, seats) = (&communicator.group, self.scatter.ranks as u64);
+    pub unsafe fn enqueue(&self, call: Part, arithmetic: (DataType, Operator)) -> Result<()> {
+        let Part { endpoint, stream, extent, own: [input, output], .. } = call;
+        let seats = self.scatter.ranks as u64;
         let shard = extent.part_bytes / seats / PACK * PACK;
-        let within = Extent { part_bytes: shard, ..extent };
+        let own = output + endpoint.seat as u64 * shard;
         // A seat's whole input, its whole output, and its own shard of that.
         let of = |seat: usize| {
-            let [input, output] = buffers(group.island[seat]);
+            let [input, output] = (call.peers)(endpoint.fabric.island[seat]);
             (input, output, output + seat as u64 * shard)
         };
-        let (input, output, own) = of(group.seat(rank));
+        let extent_within = Extent { part_bytes: shard, ..extent };
+        let scatter = Part { extent: extent_within, own: [input, own], peers: &|seat| [of(seat).0, of(seat).2], ..call };
+        let registered = extent.registered.map(|(_, offsets)| (true, offsets));
+        let gather = Part {
+            extent: Extent { registered, ..extent_within },
+            reduction: super::copying(),
+            in_place: true,
+            own: [own, output],
+            peers: &|seat| [of(seat).2, of(seat).1],
+            ..call
+        };
+        // Less than a pack for each seat is left over.
+        let (done, left) = (seats * shard, extent.part_bytes - seats * shard);
         // SAFETY: the shards and the rest divide the buffers, for which the caller vouches.
         unsafe {
-            self.scatter.start(communicator, rank, within, &|seat| [of(seat).0, of(seat).2])?;
-            self.by_nccl(group, rank, Among::Rail, [own; 2], shard)?;
-            let in_place = Extent { in_place: true, ..within };
-            self.gather.start(communicator, rank, in_place, &|seat| [of(seat).2, of(seat).1])?;
-            // Less than a pack for each seat is left over.
-            let done = seats * shard;
-            self.by_nccl(
-                group,
-                rank,
-                Among::All,
-                [input + done, output + done],
-                extent.part_bytes - done,
-            )
+            self.scatter.start(scatter, arithmetic)?;
+            by_nccl(endpoint, stream, Among::Rail, arithmetic, [own; 2], shard)?;
+            self.gather.start(gather, arithmetic)?;
+            by_nccl(endpoint, stream, Among::All, arithmetic, [input + done, output + done], left)
         }
     }
+}
 
-    /// # Safety
-    /// Both buffers are `bytes` long, and outlive the call.
-    unsafe fn by_nccl(
-        &self,
-        group: &Group,
-        rank: usize,
-        among: Among,
-        buffers: [u64; 2],
-        bytes: u64,
-    ) -> Result<()> {
-        let Spec { data_type, operator, .. } = self.scatter.spec;
-        let operator = match (among, operator) {
-            // The islands have divided already.
-            (Among::Rail, Operator::Avg) => Operator::Sum,
-            _ => operator,
-        };
-        let (call, count) =
-            (nccl::Collective::AllReduce(operator.on_device()), bytes as usize / data_type.bytes());
-        if count == 0 {
-            return Ok(());
-        }
-        // SAFETY: the caller vouches for the buffers.
-        group.nccl(rank, among, |nccl, stream| unsafe {
-            nccl.enqueue(stream, call, buffers, count, data_type.element())
-        })
+/// # Safety
+/// Both buffers are `bytes` long, and outlive the call.
+unsafe fn by_nccl(
+    endpoint: &Endpoint,
+    stream: Option<&Stream>,
+    among: Among,
+    (data_type, operator): (DataType, Operator),
+    buffers: [u64; 2],
+    bytes: u64,
+) -> Result<()> {
+    let (communicator, operator) = match (among, operator) {
+        // The islands have divided already.
+        (Among::Rail, Operator::Avg) => (endpoint.rail.get(), Operator::Sum),
+        (Among::Rail, _) => (endpoint.rail.get(), operator),
+        (Among::All, _) => (endpoint.bootstrap.nccl(), operator),
+    };
+    let (call, count) =
+        (nccl::Collective::AllReduce(operator.on_device()), bytes as usize / data_type.bytes());
+    if count == 0 {
+        return Ok(());
     }
+    // SAFETY: the caller vouches for the buffers.
+    with(endpoint, communicator, stream, |nccl, stream| unsafe {
+        nccl.enqueue(stream, call, buffers, count, data_type.element())
+    })
 }

@@ -1,114 +1,99 @@
 //! The kernel, geometry and arguments of one rank's part in one call.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use gpulab_kernels::collective::PACK;
-use gpulab_kernels::collective::call::Seat;
 use gpulab_kernels::collective::direct::{self, Direct};
 use gpulab_kernels::collective::executor::Run;
+use gpulab_kernels::collective::meeting::SIGNATURE_BITS;
 use gpulab_kernels::collective::reduce::Reduction;
 use gpulab_kernels::collective::shots::{self, Shot};
 
 use super::channels::Queues;
 use super::fuse::Job;
-use super::prepared::{Extent, Prepared, Programs};
-use super::{Choice, Method};
+use super::prepared::{Prepared, Programs};
+use super::{Choice, Method, Part};
+use crate::Collective;
 use crate::algorithms::Algorithm;
 use crate::device::{Blocks, Launch, Work};
-use crate::fabric::Grid;
-use crate::{Collective, Communicator};
+use crate::endpoint::Grid;
 
 /// Up to this size, the direct kernel does a rank's jobs side by side, so that they cost one trip
 /// to memory between them. Above it they go one after another, which divides the work evenly.
 const SIDE_BY_SIDE_BYTES: u64 = 256 << 10;
 
-/// A local rank's part in a call that its choice serves.
-#[derive(Clone, Copy)]
-pub(super) struct Call<'a> {
-    pub communicator: &'a Communicator,
-    pub rank: usize,
-    pub choice: Choice,
-    pub extent: Extent,
-    pub reduction: Reduction,
-    /// The input and output of any of the plan's ranks.
-    pub buffers: &'a dyn Fn(usize) -> [u64; 2],
-}
-
-impl<'a> Call<'a> {
-    /// What every kernel of this call is told.
-    pub fn seat(&self) -> Seat {
-        let Communicator { group, fabric, scratch } = self.communicator;
-        Seat {
-            rank: group.seat(self.rank) as u32,
-            ranks: group.island.len() as u32,
-            counters: scratch.counters.at(0).address(self.rank),
-            max_blocks: fabric.grid.blocks,
-            inbox_bytes: scratch.inbox_bytes as u32,
-            watch: group.watch.address(),
-            patience_ns: group.patience.as_nanos() as u64,
-            ticks: 0,
-            reduction: self.reduction,
-        }
-    }
-
-    /// The one kernel that runs `prepared` within the rank's island.
-    pub fn launch(&self, prepared: &Prepared) -> Launch<'a> {
-        let (Self { communicator, choice, extent, buffers, .. }, seat) = (*self, self.seat());
-        let links = &communicator.scratch.links[seat.rank as usize];
-        Launcher { prepared, choice, extent, buffers }.launch(seat, links)
-    }
-}
-
 /// A call by our kernels alone, which know each rank by its seat.
-struct Launcher<'a> {
-    prepared: &'a Prepared,
-    choice: Choice,
-    extent: Extent,
-    buffers: &'a dyn Fn(usize) -> [u64; 2],
+pub(super) struct Launcher<'a> {
+    pub prepared: &'a Prepared,
+    pub choice: Choice,
+    pub part: Part<'a>,
 }
 
-impl Launcher<'_> {
-    fn launch<'a>(&self, seat: Seat, links: &'a [u64]) -> Launch<'a> {
-        let rank = seat.rank as usize;
+impl<'a> Launcher<'a> {
+    /// The one kernel that runs the call within the rank's island.
+    pub fn launch(&self) -> Launch<'a> {
+        let (Part { endpoint, reduction, .. }, rank) = (self.part, self.part.endpoint.seat);
         let (shape, work) = match self.choice.method {
             Method::Packets => self.shot(rank).unwrap_or_else(|| self.by_packets(rank)),
             Method::Queues => self.by_queues(rank),
+            Method::Staged => self.staged(rank),
             Method::Push | Method::Pull => self.direct(rank),
             Method::Nccl => unreachable!("such a choice takes another route"),
         };
+        let rounds = |teams: u32, slice_bytes: u32| {
+            self.chunk_bytes().div_ceil(u64::from(teams) * u64::from(slice_bytes))
+        };
         let ticks = match &work {
             Work::Queues(run) => {
-                let rounds =
-                    run.chunk_bytes.div_ceil(u64::from(run.stripes) * u64::from(run.slice_bytes));
-                rounds * self.prepared.queues.per_round + 1
+                rounds(run.stripes, run.slice_bytes) * self.prepared.queues.per_round + 1
+            }
+            Work::Staged(staged, _) => {
+                let parties = shape.count * (shape.threads >> staged.party_shift);
+                rounds(parties, staged.slice_bytes) * u64::from(staged.phases - 1) + 1
             }
             Work::Direct(..) => direct::TICKS,
-            Work::Packets(_) | Work::OneShot(_) | Work::TwoShot(_) => 0,
+            _ => 0,
         };
-        Launch { seat: Seat { ticks, ..seat }, links, shape, work }
+        let (seat, links) = (endpoint.seat(reduction, ticks), &endpoint.scratch.links[rank]);
+        Launch { seat, links, shape, work }
     }
 
-    fn most_blocks(&self) -> u32 {
+    /// Whether every part of this rank's buffers starts on a pack's boundary.
+    pub(super) fn aligned(&self) -> bool {
+        let schedule = &self.prepared.schedule;
+        self.part.is_aligned(schedule.collective.parts(schedule.ranks.len()))
+    }
+
+    /// A digest of what the ranks must agree on, which their kernels compare.
+    pub(super) fn signature(&self) -> u32 {
+        let (Part { extent, reduction, .. }, schedule) = (self.part, &self.prepared.schedule);
+        let Reduction { element, operator, .. } = reduction;
+        let placement = extent.registered.filter(|_| self.choice.method.is_zero_copy());
+        let call = (schedule.collective, schedule.root, extent.part_bytes, element as u8, operator as u8);
+        let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one((call, placement));
+        (digest >> (64 - SIGNATURE_BITS)) as u32
+    }
+
+    pub(super) fn most_blocks(&self) -> u32 {
         self.prepared.blocks(self.choice)
     }
 
-    fn chunk_bytes(&self) -> u64 {
-        self.prepared.chunk_bytes(self.extent)
+    pub(super) fn chunk_bytes(&self) -> u64 {
+        self.prepared.chunk_bytes(self.part.extent)
     }
 
-    /// The kernels that one-shot and two-shot have for packets, if the call is all whole packs.
+    /// The kernels that one-shot and two-shot have for packets.
     fn shot(&self, rank: usize) -> Option<(Blocks, Work)> {
-        let Prepared { schedule, grid, algorithm, .. } = self.prepared;
+        let Prepared { schedule, grid, shape, .. } = self.prepared;
         let (collective, ranks, part_bytes) =
-            (schedule.collective, schedule.ranks.len(), self.extent.part_bytes as u32);
-        let kernel = match (*algorithm)? {
+            (schedule.collective, schedule.ranks.len(), self.part.extent.part_bytes as u32);
+        let kernel = match (*shape)? {
             Algorithm::OneShot => Work::OneShot,
             Algorithm::TwoShot if collective == Collective::AllReduce && ranks > 1 => Work::TwoShot,
             _ => return None,
         };
         let widest = 1 << (grid.threads / ranks as u32).checked_ilog2()?;
-        if widest < grid.warp
-            || !self.extent.aligned
-            || !self.extent.part_bytes.is_multiple_of(PACK)
-        {
+        if widest < grid.warp {
             return None;
         }
         let packs = (self.chunk_bytes() / PACK) as u32;
@@ -124,7 +109,7 @@ impl Launcher<'_> {
         };
         let (to, from) = (bits(&|peer| feeds(rank, peer)), bits(&|peer| feeds(peer, rank)));
         let stride = |parts: usize| if parts > 1 { part_bytes } else { 0 };
-        let [input, output] = (self.buffers)(rank);
+        let [input, output] = self.part.own;
         let shot = Shot {
             input,
             output,
@@ -136,6 +121,7 @@ impl Launcher<'_> {
             to,
             from,
             reduces: collective.reduces() && from != 0,
+            whole: self.aligned() && self.part.extent.part_bytes.is_multiple_of(PACK),
         };
         let (count, threads) = (packs.div_ceil(row).min(self.most_blocks()), row * ranks as u32);
         Some((Blocks { count, threads, shared_bytes: shots::shared_bytes(threads) }, kernel(shot)))
@@ -176,15 +162,15 @@ impl Launcher<'_> {
     fn run(&self, programs: &Programs, rank: usize, stripes: u32, team: u32) -> (Blocks, Run) {
         let Prepared { grid, lanes, queues, board_bytes, .. } = *self.prepared;
         let teams = (stripes * lanes).div_ceil(self.most_blocks());
-        let [input, output] = (self.buffers)(rank);
+        let [input, output] = self.part.own;
         let run = Run {
             input,
             output,
-            part_bytes: self.extent.part_bytes,
+            part_bytes: self.part.extent.part_bytes,
             chunk_bytes: self.chunk_bytes(),
-            program: programs.addresses[rank],
+            program: programs[&rank].address,
             readers: self.prepared.readers[rank],
-            program_bytes: programs.sizes[rank],
+            program_bytes: programs[&rank].bytes,
             board_bytes,
             lanes,
             per_lane: (1u32 << 16).div_ceil(lanes),
@@ -194,7 +180,7 @@ impl Launcher<'_> {
             slice_bytes: 0,
             slot_bytes: queues.slot_bytes,
             depth: queues.depth,
-            aligned: self.extent.aligned,
+            aligned: self.aligned(),
         };
         // Enough threads to fetch the program in one go, and a spare warp to announce the call.
         let fetchers = (run.program_bytes / PACK as u32).next_multiple_of(grid.warp);
@@ -211,8 +197,8 @@ impl Launcher<'_> {
 
     fn direct(&self, rank: usize) -> (Blocks, Work) {
         let Prepared { grid, schedule, .. } = self.prepared;
-        let (chunks, part_bytes) = (schedule.chunks, self.extent.part_bytes);
-        let jobs = self.prepared.jobs(self.choice, self.extent).map_or(&[][..], |jobs| &jobs[rank]);
+        let (chunks, part_bytes) = (schedule.chunks, self.part.extent.part_bytes);
+        let jobs = self.prepared.jobs(self.choice, self.part.extent).map_or(&[][..], |jobs| &jobs[rank]);
         let start = |chunk: usize| ((chunk % chunks) as u64 * self.chunk_bytes()).min(part_bytes);
 
         let mut table = vec![0; jobs.len()];
@@ -223,7 +209,7 @@ impl Launcher<'_> {
             table[number] =
                 direct::Job { addresses, sources: reads, targets: writes, bytes }.encode();
             table.extend(sources.iter().chain(targets).map(|cell| {
-                (self.buffers)(cell.rank)[cell.buffer]
+                (self.part.peers)(cell.rank)[cell.buffer]
                     + (cell.chunk / chunks) as u64 * part_bytes
                     + start(cell.chunk)
             }));
@@ -234,9 +220,11 @@ impl Launcher<'_> {
             1
         };
         let direct = Direct {
+            signature: self.signature(),
             jobs: jobs.len() as u32,
             crew_shift: (crews as u32).min(grid.threads / grid.warp).ilog2(),
-            aligned: self.extent.aligned,
+            aligned: table[jobs.len()..].iter().all(|address| address.is_multiple_of(PACK)),
+            completes: true,
             stores_to_peers: jobs.iter().flat_map(|job| &job.targets).any(|cell| cell.rank != rank),
         };
         let shape = Blocks {

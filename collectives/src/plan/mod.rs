@@ -8,39 +8,79 @@ mod launch;
 pub(crate) mod nccl;
 mod prepared;
 mod relay;
+mod request;
 mod rules;
 mod spec;
+mod staged;
+
+use std::sync::Arc;
 
 use gpulab_kernels::collective::PACK;
 use gpulab_kernels::collective::reduce::Reduction;
+use gpulab_runtime::Stream;
 use itertools::Itertools;
 
 use self::hierarchy::Hierarchy;
-use self::launch::Call;
+use self::launch::Launcher;
 use self::prepared::{Extent, Prepared};
 use self::relay::Relay;
+pub(crate) use self::request::Request;
 use self::spec::Source;
 pub use self::spec::{Choice, Method, Rule, Spec};
 use crate::algorithms::{Algorithm, Wiring};
 use crate::buffer::Operands;
 use crate::device::Kernels;
+use crate::endpoint::Endpoint;
 use crate::error::require;
-use crate::{Communicator, DataType, Error, Operator, Result};
+use crate::group::Group;
+use crate::{DataType, Error, Operator, Result};
 
 /// A collective that is ready to run, at any size, on the communicator that made it.
 #[derive(Debug)]
 pub struct Plan {
     pub(crate) spec: Spec,
-    reduction: Reduction,
     owner: u64,
     ranks: usize,
     rules: Vec<Rule>,
-    routes: Vec<(Option<Algorithm>, Route)>,
+    /// Work that is queued by them holds them too.
+    pub(crate) routes: Arc<[(Option<Algorithm>, Route)]>,
+}
+
+/// A local rank's part in one call.
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    endpoint: &'a Endpoint,
+    stream: Option<&'a Stream>,
+    extent: Extent,
+    reduction: Reduction,
+    /// This rank's input and output. No other rank knows how they lie.
+    own: [u64; 2],
+    in_place: bool,
+    /// Those of any of the plan's ranks, if they are registered.
+    peers: &'a dyn Fn(usize) -> [u64; 2],
+}
+
+impl Part<'_> {
+    /// Whether each of `parts` parts of both buffers starts on a pack's boundary.
+    fn is_aligned(&self, parts: usize) -> bool {
+        let between = if parts > 1 { self.extent.part_bytes } else { 0 };
+        (self.own[0] | self.own[1] | between).is_multiple_of(PACK)
+    }
+}
+
+/// A copy is the same for every type, so all share one set of kernels.
+pub(crate) fn copying() -> Reduction {
+    DataType::Float.reduction(Operator::Sum, 1)
+}
+
+fn not_in_place() -> Error {
+    Error::Unsuited("the schedule does not work in place".into())
 }
 
 /// One algorithm, ready to run.
 #[derive(Debug)]
-enum Route {
+#[expect(private_interfaces, reason = "others only hold it")]
+pub(crate) enum Route {
     /// One launch of our kernels.
     Kernels(Box<Prepared>),
     Relay(Relay),
@@ -48,22 +88,34 @@ enum Route {
 }
 
 impl Plan {
-    pub(crate) fn new(communicator: &mut Communicator, spec: Spec) -> Result<Self> {
-        let (root, ranks) = (spec.root, communicator.ranks());
+    /// Plans `spec`, and loads its kernels.
+    pub(crate) fn new(group: &Group, spec: Spec) -> Result<Self> {
+        let plan = Self::unloaded(group, spec)?;
+        if !plan.routes.is_empty() {
+            let own = Kernels::of(Request::of(&plan.spec, 0).reduction(group.ranks()));
+            let gathers = plan.routes.iter().any(|(_, it)| matches!(it, Route::Hierarchy(_)));
+            group.load(&[own, if gathers { Kernels::of(copying()) } else { own }])?;
+        }
+        group.endpoints().iter().try_for_each(Endpoint::synchronize).map(|()| plan)
+    }
+
+    /// A plan that can run any type and operator whose kernels are loaded, once the ranks' own
+    /// streams have been waited for.
+    pub(crate) fn unloaded(group: &Group, spec: Spec) -> Result<Self> {
+        let (root, ranks, fabric) = (spec.root, group.ranks(), &group.first().fabric);
         require!(root < ranks, "there is no rank {root} to be the root among {ranks} ranks");
-        let wiring = match &communicator.group.islands[..] {
-            [_] => communicator.fabric.wiring.clone(),
-            islands => Wiring::across(islands.to_vec()),
-        };
-        Self::among(communicator, spec, &wiring)
+        match &fabric.islands[..] {
+            [_] => Self::among(group, spec, &fabric.wiring),
+            islands => Self::among(group, spec, &Wiring::across(islands.to_vec())),
+        }
     }
 
     /// A plan for the ranks of `wiring`, which are all of them or an island's.
-    fn among(communicator: &mut Communicator, spec: Spec, wiring: &Wiring) -> Result<Self> {
+    fn among(group: &Group, spec: Spec, wiring: &Wiring) -> Result<Self> {
         let (collective, ranks) = (spec.collective, wiring.ranks());
-        let rules = rules::of(&spec, &communicator.fabric, wiring)?;
+        let rules = rules::of(&spec, &group.first().fabric, wiring)?;
         if let Source::Nccl = spec.source {
-            nccl::prepare(&mut communicator.group, &spec)?;
+            nccl::prepare(group, &spec)?;
         }
         let mut routes = Vec::new();
         let needs = |rule: &Rule| (rule.choice.algorithm, rule.choice.method == Method::Nccl);
@@ -77,25 +129,16 @@ impl Plan {
                 }
             };
             let route = if !by_nccl {
-                Route::Kernels(Prepared::new(communicator, algorithm, schedule()?)?.into())
+                Route::Kernels(Prepared::new(group, schedule()?)?.into())
             } else if algorithm == Some(Algorithm::Hierarchical) && Hierarchy::suits(&spec, wiring)
             {
-                Route::Hierarchy(Hierarchy::new(communicator, &spec)?.into())
+                Route::Hierarchy(Hierarchy::new(group, &spec)?.into())
             } else {
-                Route::Relay(Relay::new(communicator, &schedule()?)?)
+                Route::Relay(Relay::new(group, &schedule()?)?)
             };
             routes.push((algorithm, route));
         }
-        // A copy is the same for every type, so all share one set of kernels. An average is over
-        // all ranks, even where this plan adds up only an island's share of it.
-        let reduction = match collective.reduces() {
-            true => spec.data_type.reduction(spec.operator, communicator.ranks()),
-            false => DataType::Float.reduction(Operator::Sum, ranks),
-        };
-        if !routes.is_empty() {
-            communicator.group.load(Kernels::of(reduction))?;
-        }
-        Ok(Self { spec, reduction, owner: communicator.group.id, ranks, rules, routes })
+        Ok(Self { spec, owner: group.id, ranks, rules, routes: routes.into() })
     }
 
     /// The same plan on at most `blocks` blocks.
@@ -106,14 +149,17 @@ impl Plan {
 
     /// How it would run a call. `None` if that is up to NCCL.
     pub(crate) fn choice(&self, operands: Operands, count: usize) -> Result<Option<Choice>> {
-        let extent = self.extent(operands, count)?;
-        match self.spec.source {
-            Source::Nccl => Ok(None),
-            _ => Ok(Some(self.choose(extent)?.0)),
+        let extent = self.checked(operands, count)?.extent();
+        if let Source::Nccl = self.spec.source {
+            return Ok(None);
+        }
+        match self.choose(extent)? {
+            (_, route) if operands.in_place() && !route.works_in_place() => Err(not_in_place()),
+            (choice, _) => Ok(Some(choice)),
         }
     }
 
-    /// The first rule that can serve a call.
+    /// The first rule that can serve a call. It depends on nothing that only one rank knows.
     fn choose(&self, extent: Extent) -> Result<(Choice, &Route)> {
         let bytes = extent.part_bytes * self.spec.collective.parts(self.ranks) as u64;
         let mut refusal = "no rule covers this size";
@@ -121,8 +167,10 @@ impl Plan {
             for (_, route) in self.routes.iter().filter(|(name, _)| *name == choice.algorithm) {
                 let serves = match (route, choice.method == Method::Nccl) {
                     (Route::Kernels(prepared), false) => prepared.serves(choice, extent),
-                    (Route::Relay(relay), true) => relay.serves(extent),
-                    (Route::Hierarchy(_), true) => Ok(()),
+                    (Route::Relay(_) | Route::Hierarchy(_), true) if extent.premultiplies => {
+                        Err("a pre-multiplied sum cannot cross nodes")
+                    }
+                    (Route::Relay(_) | Route::Hierarchy(_), true) => Ok(()),
                     _ => continue,
                 };
                 match serves {
@@ -134,12 +182,11 @@ impl Plan {
         Err(Error::Unsuited(refusal.into()))
     }
 
-    /// Checks a call's buffers, and sums up what the choice of method depends on.
-    fn extent(&self, operands: Operands, count: usize) -> Result<Extent> {
+    /// The request for a call on `operands`, if they can hold it.
+    fn checked<'a>(&self, operands: Operands<'a>, count: usize) -> Result<Request<'a>> {
         let Spec { collective, data_type, .. } = self.spec;
-        let part_bytes = count.saturating_mul(data_type.bytes());
-        let bytes = |parts: usize| part_bytes.saturating_mul(parts);
-        let offsets = match operands {
+        let bytes = |parts: usize| count.saturating_mul(data_type.bytes()).saturating_mul(parts);
+        match operands {
             Operands::Apart { input, output } => {
                 let read = bytes(collective.input_parts(self.ranks));
                 let written = bytes(collective.output_parts(self.ranks));
@@ -151,67 +198,98 @@ impl Plan {
                     apart || !std::ptr::eq(input.buffer, output.buffer),
                     "the input and the output overlap; use run_in_place"
                 );
-                input.offset | output.offset
             }
             Operands::InPlace(both) => {
                 if collective.in_place_parts(0).is_none() {
                     return Err(Error::Unsuited(format!("{collective} has no in-place form")));
                 }
                 both.holds(bytes(collective.parts(self.ranks)), self.owner)?;
-                both.offset
             }
-        };
-        let between_parts = if collective.parts(self.ranks) > 1 { part_bytes } else { 0 };
-        let aligned = ((offsets | between_parts) as u64).is_multiple_of(PACK);
-        Ok(Extent { part_bytes: part_bytes as u64, aligned, in_place: operands.in_place() })
+        }
+        Ok(Request { operands: Some(operands), ..Request::of(&self.spec, count) })
     }
 
-    /// Queues a local rank's part in one call.
-    pub(crate) fn enqueue(
+    /// Queues a local rank's part in one call on the group's buffers, on its own stream.
+    pub(crate) fn run(&self, group: &Group, rank: usize, on: Operands, count: usize) -> Result<()> {
+        require!(self.owner == group.id, "the plan belongs to another communicator");
+        let (request, endpoint) = (self.checked(on, count)?, group.endpoint(rank));
+        let own = on.addresses(self.spec.collective, rank, request.part_bytes());
+        // SAFETY: the buffers have been checked, and outlive the rank's work.
+        unsafe { self.enqueue(endpoint, endpoint.device.stream(), request, own, on.in_place()) }.map(drop)
+    }
+
+    /// Queues a rank's part in one call, after its earlier ones. Every call comes through here.
+    /// Gives how it runs, or `None` if that is up to NCCL.
+    ///
+    /// # Safety
+    /// `own` is the rank's input and output. They have the collective's shape for the request, are
+    /// `in_place` or apart, and outlive the call.
+    pub(crate) unsafe fn enqueue(
         &self,
-        communicator: &Communicator,
-        rank: usize,
-        operands: Operands,
-        count: usize,
-    ) -> Result<()> {
-        require!(self.owner == communicator.group.id, "the plan belongs to another communicator");
-        let extent = self.extent(operands, count)?;
-        let buffers =
-            |rank| operands.addresses(self.spec.collective, rank, extent.part_bytes as usize);
-        // SAFETY: `extent` has checked the buffers, which outlive the rank's work.
-        unsafe {
-            match self.spec.source {
-                Source::Nccl => {
-                    nccl::enqueue(&communicator.group, rank, &self.spec, buffers(rank), count)
-                }
-                _ => self.start(communicator, rank, extent, &buffers),
-            }
+        endpoint: &Endpoint,
+        stream: Option<&Stream>,
+        request: Request,
+        own: [u64; 2],
+        in_place: bool,
+    ) -> Result<Option<Choice>> {
+        let Request { data_type, operator, count, operands, .. } = request;
+        if let Source::Nccl = self.spec.source {
+            let spec = Spec { data_type, operator, ..self.spec.clone() };
+            // SAFETY: the caller vouches for the buffers. NCCL orders its calls by itself.
+            return unsafe { nccl::enqueue(endpoint, stream, &spec, own, count) }.map(|()| None);
+        }
+        let peers = &|rank| {
+            let of = |on: Operands| on.addresses(self.spec.collective, rank, request.part_bytes());
+            operands.map_or([0; 2], of)
+        };
+        // An average is over all ranks, even where a plan adds up only an island's share of it.
+        let (extent, reduction) = (request.extent(), request.reduction(endpoint.ranks()));
+        let part = Part { endpoint, stream, extent, reduction, own, in_place, peers };
+        let (choice, route) = self.choose(extent)?;
+        if in_place && !route.works_in_place() {
+            return Err(not_in_place());
+        }
+        if extent.part_bytes > 0 {
+            // SAFETY: the caller vouches for the buffers.
+            endpoint.in_order(stream, || unsafe { route.start(part, choice, (data_type, operator)) })?;
+        }
+        Ok(Some(choice))
+    }
+
+    /// Queues a call that is one stage of another.
+    ///
+    /// # Safety
+    /// The buffers are as the part describes them, and outlive the call.
+    unsafe fn start(&self, part: Part, arithmetic: (DataType, Operator)) -> Result<()> {
+        match self.choose(part.extent)? {
+            _ if part.extent.part_bytes == 0 => Ok(()),
+            // SAFETY: the caller vouches for the buffers.
+            (choice, route) => unsafe { route.start(part, choice, arithmetic) },
+        }
+    }
+}
+
+impl Route {
+    fn works_in_place(&self) -> bool {
+        match self {
+            Self::Kernels(prepared) => prepared.schedule.works_in_place(),
+            Self::Relay(relay) => relay.works_in_place(),
+            Self::Hierarchy(_) => true,
         }
     }
 
-    /// Queues a call by the route that suits it. An empty call queues nothing.
-    ///
     /// # Safety
-    /// `buffers` gives the input and output of each of the plan's ranks, as `extent` describes
-    /// them, and they outlive the call.
-    unsafe fn start(
-        &self,
-        communicator: &Communicator,
-        rank: usize,
-        extent: Extent,
-        buffers: &dyn Fn(usize) -> [u64; 2],
-    ) -> Result<()> {
-        let (choice, route) = self.choose(extent)?;
-        let call = Call { communicator, rank, choice, extent, buffers, reduction: self.reduction };
-        // SAFETY: the caller vouches for the buffers, and the route serves the call.
+    /// As for [`Plan::start`], and the route serves the call.
+    unsafe fn start(&self, part: Part, choice: Choice, by: (DataType, Operator)) -> Result<()> {
+        // SAFETY: the conditions are the same.
         unsafe {
-            match route {
-                _ if extent.part_bytes == 0 => Ok(()),
-                Route::Kernels(prepared) => {
-                    communicator.group.device(rank).launch(&call.launch(prepared))
+            match self {
+                Self::Kernels(prepared) => {
+                    let launch = Launcher { prepared, choice, part }.launch();
+                    part.endpoint.device.launch(&launch, part.stream)
                 }
-                Route::Relay(relay) => relay.enqueue(call),
-                Route::Hierarchy(hierarchy) => hierarchy.enqueue(call),
+                Self::Relay(relay) => relay.enqueue(part, choice),
+                Self::Hierarchy(hierarchy) => hierarchy.enqueue(part, by),
             }
         }
     }

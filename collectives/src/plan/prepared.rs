@@ -1,33 +1,38 @@
 //! One schedule in all the forms that can run it.
 
+use std::collections::BTreeMap;
+
 use gpulab_kernels::collective::direct::TABLE_WORDS;
 use gpulab_kernels::collective::executor::MAX_TEAMS;
-use gpulab_kernels::collective::{PACK, packets};
+use gpulab_kernels::collective::{PACK, packets, staged};
+use itertools::Itertools;
 
 use super::channels::{Channels, Queues};
-use super::fuse::{Job, Loads, fuse};
+use super::fuse::{Job, Loads, fuse, shape};
 use super::{Choice, Method, compile};
 use crate::algorithms::{Algorithm, Wiring};
-use crate::fabric::{Fabric, Grid, Kind};
+use crate::endpoint::{Endpoint, Fabric, Grid, Kind, Program};
 use crate::group::Group;
+use crate::schedule::phases::Phases;
 use crate::schedule::{CHANNEL_DEPTH, Verified};
-use crate::{Buffer, Collective, Communicator, Error, Result};
+use crate::{Collective, Error, Result};
 
 /// The shared memory that any GPU gives a block without being asked.
 const SHARED_BYTES: u32 = 48 << 10;
 
-/// What a call's method and geometry depend on.
+/// What the choice of a method depends on. All ranks know it alike.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Extent {
     pub part_bytes: u64,
-    /// Whether every part of both buffers starts on a pack's boundary.
-    pub aligned: bool,
-    pub in_place: bool,
+    /// If peers may touch the buffers: whether the call is in place, and a digest of the offsets.
+    pub registered: Option<(bool, u64)>,
+    pub premultiplies: bool,
 }
 
 #[derive(Debug)]
 pub(crate) struct Prepared {
-    pub algorithm: Option<Algorithm>,
+    /// The built-in that it computes like, if that has a kernel of its own for packets.
+    pub(super) shape: Option<Algorithm>,
     pub(super) schedule: Verified,
     pub(super) grid: Grid,
     pub(super) lanes: u32,
@@ -42,31 +47,17 @@ pub(crate) struct Prepared {
     pub(super) team: u32,
     /// Room for the addresses of the step with the most operands.
     pub(super) board_bytes: u32,
+    pub(super) phases: Option<Phases>,
     /// Each rank's jobs, by whether they may pull and whether the call is in place.
     jobs: [[Option<Vec<Vec<Job>>>; 2]; 2],
 }
 
-/// A program for each seat, which lies with its rank.
-#[derive(Debug)]
-pub(super) struct Programs {
-    pub addresses: Vec<u64>,
-    pub sizes: Vec<u32>,
-    _buffer: Buffer,
-}
+/// The program of each of this process's ranks, by its seat.
+pub(super) type Programs = BTreeMap<usize, Program>;
 
-impl Programs {
-    fn upload(group: &Group, program: impl Fn(usize) -> Vec<u8>) -> Result<Self> {
-        let programs: Vec<_> = (0..group.island.len()).map(program).collect();
-        let buffer = group.alloc_private(programs.iter().map(Vec::len).max().unwrap_or(0))?;
-        for rank in group.local.clone() {
-            group.write(rank, buffer.at(0), &programs[group.seat(rank)])?;
-        }
-        Ok(Self {
-            addresses: group.island.iter().map(|&rank| buffer.at(0).address(rank)).collect(),
-            sizes: programs.iter().map(|program| program.len() as u32).collect(),
-            _buffer: buffer,
-        })
-    }
+fn upload(group: &Group, program: impl Fn(usize) -> Vec<u8>) -> Result<Programs> {
+    let own = |it: &Endpoint| Ok((it.seat, it.upload(&program(it.seat))?));
+    group.endpoints().iter().map(own).try_collect()
 }
 
 /// Builds and verifies a built-in's schedule. With `insist`, a missing link is no reason to refuse.
@@ -101,12 +92,9 @@ fn teams_and_slots(Fabric { kind, grid, cache_bytes, .. }: &Fabric, lanes: u32) 
 }
 
 impl Prepared {
-    pub fn new(
-        communicator: &Communicator,
-        algorithm: Option<Algorithm>,
-        schedule: Verified,
-    ) -> Result<Self> {
-        let Communicator { group, fabric, scratch } = communicator;
+    /// Its programs are ready once the ranks' own streams have been waited for.
+    pub fn new(group: &Group, schedule: Verified) -> Result<Self> {
+        let Endpoint { fabric, scratch, .. } = group.first();
         let grid = fabric.grid;
         let lanes = schedule.ranks.iter().map(Vec::len).max().unwrap_or(1).max(1) as u32;
         let channels = Channels::of(&schedule, scratch);
@@ -114,23 +102,20 @@ impl Prepared {
         let (team, slot_bytes) = teams_and_slots(fabric, lanes);
         let stripes = (grid.blocks * (grid.threads / team) / lanes).min(grid.stripes);
         let queues = channels.queues(scratch, stripes, CHANNEL_DEPTH as u32, slot_bytes);
-        let queue_programs = Programs::upload(group, |rank| {
-            compile::for_queues(&schedule, &channels, scratch, queues, rank)
-        })?;
+        let for_queues = |rank| compile::for_queues(&schedule, &channels, scratch, queues, rank);
         let operands =
             schedule.ranks.iter().flatten().flatten().map(|step| step.from.len() + step.to.len());
         let board_bytes = operands.max().unwrap_or(0) as u32 * PACK as u32;
-        if queue_programs
-            .sizes
-            .iter()
-            .any(|size| size + grid.threads / team * board_bytes > SHARED_BYTES)
-        {
+        let room = SHARED_BYTES.saturating_sub(grid.threads / team * board_bytes) as usize;
+        let programs = (0..fabric.island.len()).map(for_queues).collect_vec();
+        if programs.iter().any(|program| program.len() > room) {
             return Err(Error::Unsuited(
                 "the schedule does not fit a block's shared memory".into(),
             ));
         }
 
-        let packet_programs = Programs::upload(group, |rank| {
+        let queue_programs = upload(group, |rank| programs[rank].clone())?;
+        let packet_programs = upload(group, |rank| {
             compile::for_packets(&schedule, &channels, scratch, rank)
         })?;
         let least_room = u64::from(packets::room_for(1));
@@ -138,12 +123,15 @@ impl Prepared {
             scratch.inbox_bytes / channels.chunks_per_pair().max(1) / least_room * least_room;
         let packet_chunk_bytes = if compile::lanes_share_output(&schedule) { 0 } else { room / 2 };
 
-        let direct = algorithm.is_some_and(Algorithm::is_direct) && fabric.kind != Kind::Staged;
+        let (shape, direct) = (shape(&schedule), fabric.kind != Kind::Staged);
+        let phases = schedule.phases(staged::MAX_PHASES).filter(|phases| {
+            direct && phases.ranks.iter().all(|own| super::staged::words(own) <= staged::TABLE_WORDS)
+        });
         let words = |jobs: &Vec<Job>| {
             jobs.iter().map(|job| 1 + job.sources.len() + job.targets.len()).sum::<usize>()
         };
         // One-shot needs no stores to peers, and so no fence. Two-shot has them anyway.
-        let pull = if algorithm == Some(Algorithm::OneShot) {
+        let pull = if shape == Some(Algorithm::OneShot) {
             Loads::WheneverPossible
         } else {
             Loads::UnlessStored
@@ -154,9 +142,9 @@ impl Prepared {
                 jobs.filter(|jobs| jobs.iter().all(|jobs| words(jobs) <= TABLE_WORDS))
             })
         });
-        let readers = (0..group.island.len()).map(|rank| channels.readers_of(rank)).collect();
+        let readers = (0..fabric.island.len()).map(|rank| channels.readers_of(rank)).collect();
         Ok(Self {
-            algorithm,
+            shape,
             schedule,
             grid,
             lanes,
@@ -167,6 +155,7 @@ impl Prepared {
             queue_programs,
             team,
             board_bytes,
+            phases,
             jobs,
         })
     }
@@ -175,9 +164,6 @@ impl Prepared {
     pub fn serves(&self, choice: Choice, extent: Extent) -> Result<(), &'static str> {
         let threads = self.blocks(choice) * self.grid.threads;
         let refusal = match choice.method {
-            _ if extent.in_place && !self.schedule.works_in_place() => {
-                "the schedule does not work in place"
-            }
             Method::Packets if self.chunk_bytes(extent) > self.packet_chunk_bytes => {
                 "too large for packets"
             }
@@ -187,6 +173,11 @@ impl Prepared {
             Method::Queues if threads / self.team < self.lanes => {
                 "too few blocks for the schedule's lanes"
             }
+            Method::Staged if self.phases.is_none() => "it has no form for that method here",
+            Method::Push | Method::Pull if extent.registered.is_none() => {
+                "that method needs registered buffers"
+            }
+            Method::Push | Method::Pull if extent.premultiplies => "only a rank knows its scalar",
             Method::Push | Method::Pull if self.jobs(choice, extent).is_none() => {
                 "it has no form for that method here"
             }
@@ -204,6 +195,7 @@ impl Prepared {
     }
 
     pub(super) fn jobs(&self, choice: Choice, extent: Extent) -> Option<&Vec<Vec<Job>>> {
-        self.jobs[usize::from(choice.method == Method::Pull)][usize::from(extent.in_place)].as_ref()
+        let (in_place, _) = extent.registered?;
+        self.jobs[usize::from(choice.method == Method::Pull)][usize::from(in_place)].as_ref()
     }
 }

@@ -7,22 +7,22 @@
 use gpulab_kernels::collective::PACK;
 use gpulab_kernels::collective::call::{FLAGS, Seat};
 use gpulab_kernels::collective::direct::{self, Direct, TABLE_WORDS};
-use gpulab_kernels::collective::reduce::{Element, Operator, Reduction};
+use gpulab_kernels::collective::reduce::Element;
 use gpulab_runtime::nccl;
 use itertools::Itertools;
 
-use super::launch::Call;
-use super::nccl::warm_up;
-use super::prepared::Extent;
+use super::compile::source_marks;
+use super::nccl::{warm_up, with};
+use super::{Choice, Part};
 use crate::device::{Blocks, Launch, Work};
-use crate::group::Among;
+use crate::group::Group;
 use crate::schedule::Verified;
 use crate::schedule::rounds::{Cell, Reduce, Round, Rounds, Transfer};
-use crate::{Communicator, Error, Result};
+use crate::{Error, Result};
 
 /// The staging buffer starts with the direct kernel's counters, apart from those that the island's
 /// ranks keep in step.
-const COUNTER_BYTES: u64 = FLAGS as u64 * PACK;
+const COUNTER_BYTES: u64 = 2 * FLAGS as u64 * PACK;
 const SLOTS_BYTES: u64 = 32 << 20;
 /// What makes it worth launching one more block.
 const BLOCK_BYTES: u64 = 64 << 10;
@@ -36,8 +36,7 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    pub fn new(communicator: &mut Communicator, schedule: &Verified) -> Result<Self> {
-        let Communicator { group, scratch, .. } = communicator;
+    pub fn new(group: &Group, schedule: &Verified) -> Result<Self> {
         let form =
             |in_place| (0..group.ranks()).map(|rank| schedule.rounds(rank, in_place)).collect_vec();
         let forms = [Some(form(false)), schedule.works_in_place().then(|| form(true))];
@@ -52,11 +51,12 @@ impl Relay {
         let slice_bytes = 1 << (SLOTS_BYTES / slots).ilog2();
 
         group.start_nccl()?;
-        if scratch.staging.is_none() {
-            scratch.staging = Some(group.alloc_private((COUNTER_BYTES + SLOTS_BYTES) as usize)?);
+        for endpoint in group.endpoints().iter().filter(|it| it.staging.get().is_none()) {
+            _ = endpoint.staging.set(endpoint.device.alloc((COUNTER_BYTES + SLOTS_BYTES) as usize)?);
         }
         let pairs = schedule.messages().map(|(from, to, _)| (from, to)).unique().collect_vec();
-        warm_up(group, |rank, [input, output], _| {
+        warm_up(group, |endpoint, [input, output], _| {
+            let rank = endpoint.rank;
             let message = |peer, buffer| nccl::Message {
                 peer,
                 address: buffer + peer as u64 * PACK,
@@ -67,33 +67,30 @@ impl Relay {
             let receives =
                 pairs.iter().filter(|pair| pair.1 == rank).map(|pair| message(pair.0, output));
             // SAFETY: each message has a pack of its own, and the smallest buffers hold all.
-            group.nccl(rank, Among::All, |nccl, stream| unsafe {
+            with(endpoint, endpoint.bootstrap.nccl(), None, |nccl, stream| unsafe {
                 nccl.exchange(stream, sends, receives, Element::U8)
             })
         })?;
         Ok(Self { chunks: schedule.chunks as u64, slice_bytes, forms })
     }
 
-    /// Why it cannot run this call, if it cannot.
-    pub fn serves(&self, extent: Extent) -> Result<(), &'static str> {
-        let form = self.forms[usize::from(extent.in_place)].as_ref();
-        form.map(drop).ok_or("the schedule does not work in place")
+    pub fn works_in_place(&self) -> bool {
+        self.forms[1].is_some()
     }
 
-    /// Queues a call that it serves.
+    /// Queues a call.
     ///
     /// # Safety
     /// The call's buffers are as its extent says, and outlive it.
-    pub unsafe fn enqueue(&self, call: Call) -> Result<()> {
-        let form = &self.forms[usize::from(call.extent.in_place)];
-        let both = form.as_ref().zip(call.communicator.scratch.staging.as_ref());
-        let (form, staging) = both.expect("it serves the call, and has made the buffer");
+    pub unsafe fn enqueue(&self, call: Part, choice: Choice) -> Result<()> {
+        let form = self.forms[usize::from(call.in_place)].as_ref().ok_or_else(super::not_in_place)?;
+        let staging = call.endpoint.staging.get().expect("it has made the buffer").address();
         let chunk_bytes = call.extent.part_bytes.div_ceil(self.chunks).next_multiple_of(PACK);
-        let (staging, slot_bytes) = (staging.at(0).address(call.rank), self.slice_bytes);
+        let (rounds, slot_bytes) = (&form[call.endpoint.rank].rounds, self.slice_bytes);
         for offset in (0..chunk_bytes).step_by(slot_bytes as usize) {
-            let slice = Slice { call, staging, slot_bytes, chunk_bytes, offset };
+            let slice = Slice { call, choice, staging, slot_bytes, chunk_bytes, offset };
             // SAFETY: the caller vouches for the buffers, and the slots fit the staging buffer.
-            form[call.rank].rounds.iter().try_for_each(|round| unsafe { slice.run(round) })?;
+            rounds.iter().try_for_each(|round| unsafe { slice.run(round) })?;
         }
         Ok(())
     }
@@ -101,7 +98,8 @@ impl Relay {
 
 /// The same stretch of every chunk.
 struct Slice<'a> {
-    call: Call<'a>,
+    call: Part<'a>,
+    choice: Choice,
     staging: u64,
     slot_bytes: u64,
     chunk_bytes: u64,
@@ -121,7 +119,7 @@ impl Slice<'_> {
     }
 
     fn address(&self, cell: Cell, position: usize) -> u64 {
-        let [input, output] = (self.call.buffers)(self.call.rank);
+        let [input, output] = self.call.own;
         let within = |part: usize| part as u64 * self.call.extent.part_bytes + self.start(position);
         match cell {
             Cell::Input(part) => input + within(part),
@@ -133,10 +131,10 @@ impl Slice<'_> {
     /// # Safety
     /// Every cell of the round is valid until it has finished.
     unsafe fn run(&self, round: &Round) -> Result<()> {
-        let (group, rank) = (&self.call.communicator.group, self.call.rank);
+        let Part { endpoint, stream, .. } = self.call;
         for reduce in round.reductions.iter().filter(|reduce| self.bytes(reduce.fact.chunk) > 0) {
             // SAFETY: the caller vouches for the cells, and two of them are the same or apart.
-            unsafe { group.device(rank).launch(&self.kernel(reduce))? };
+            unsafe { endpoint.device.launch(&self.kernel(reduce), stream)? };
         }
         let message = |&Transfer { peer, cell, position }: &Transfer| {
             let (address, count) = (self.address(cell, position), self.bytes(position) as usize);
@@ -148,30 +146,30 @@ impl Slice<'_> {
             return Ok(());
         }
         // SAFETY: the caller vouches for the cells, and each receive has a slot to itself.
-        group.nccl(rank, Among::All, |nccl, stream| unsafe {
+        with(endpoint, endpoint.bootstrap.nccl(), stream, |nccl, stream| unsafe {
             nccl.exchange(stream, sends, receives, Element::U8)
         })
     }
 
     /// The direct kernel with one job, on a rank that believes it is alone.
     fn kernel(&self, Reduce { from, to, fact }: &Reduce) -> Launch<'static> {
-        let (Call { communicator, choice, extent, .. }, bytes) =
-            (self.call, self.bytes(fact.chunk));
-        let reduction = match self.call.reduction {
-            // That kernel divides every time.
-            Reduction { operator: Operator::Avg, element, ranks, .. } if !fact.completes => {
-                Reduction::new(element, Operator::Sum, ranks)
-            }
-            reduction => reduction,
-        };
-        let (counters, ticks) = (self.staging, direct::TICKS);
-        let seat = Seat { rank: 0, ranks: 1, counters, ticks, reduction, ..self.call.seat() };
+        let (Part { endpoint, reduction, .. }, bytes) = (self.call, self.bytes(fact.chunk));
+        let (seat, choice) = (endpoint.seat(reduction, direct::TICKS), self.choice);
+        let seat = Seat { rank: 0, ranks: 1, counters: self.staging, ..seat };
         let job =
             direct::Job { addresses: 1, sources: from.len() as u8, targets: to.len() as u8, bytes };
-        let addresses = from.iter().chain(to).map(|&cell| self.address(cell, fact.chunk));
-        let direct =
-            Direct { jobs: 1, crew_shift: 0, aligned: extent.aligned, stores_to_peers: false };
-        let grid = communicator.fabric.grid;
+        let marks = (0..from.len()).map(|i| source_marks(*fact, i, false)).chain(to.iter().map(|_| 0));
+        let addresses = from.iter().chain(to).zip(marks);
+        let addresses = addresses.map(|(&cell, marks)| self.address(cell, fact.chunk) | marks);
+        let direct = Direct {
+            signature: 0,
+            jobs: 1,
+            crew_shift: 0,
+            aligned: addresses.clone().all(|address| address.is_multiple_of(PACK)),
+            stores_to_peers: false,
+            completes: fact.completes,
+        };
+        let grid = endpoint.fabric.grid;
         let count =
             bytes.div_ceil(BLOCK_BYTES).min(choice.blocks.clamp(1, grid.blocks).into()) as u32;
         Launch {

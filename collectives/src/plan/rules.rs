@@ -4,13 +4,14 @@
 //! that each form puts on the wire, and from published thresholds: nothing measured on one GPU is
 //! assumed of them.
 
+use super::fuse::shape;
 use super::hierarchy::Hierarchy;
 use super::spec::Source;
-use super::{Method, Rule, Spec};
+use super::{Choice, Method, Rule, Spec};
 use crate::algorithms::Algorithm::{self, Chain, Hierarchical, OneShot, Ring, TwoShot};
 use crate::algorithms::Wiring;
+use crate::endpoint::{Fabric, Kind};
 use crate::error::require;
-use crate::fabric::{Fabric, Kind};
 use crate::{Collective, Error, Result};
 
 const KIB: u64 = 1024;
@@ -32,7 +33,8 @@ pub(super) fn of(spec: &Spec, fabric: &Fabric, wiring: &Wiring) -> Result<Vec<Ru
                 (theirs, count) == (collective, ranks),
                 "the schedule is for {theirs} on {count} ranks, not {collective} on {ranks}"
             );
-            by_size(fabric, collective, None)
+            let unnamed = |rule: Rule| Rule { choice: Choice { algorithm: None, ..rule.choice }, ..rule };
+            by_size(fabric, collective, shape(schedule)).into_iter().map(unnamed).collect()
         }
     };
     match (spec.method, apart) {
@@ -109,9 +111,9 @@ fn pick(
     small.into_iter().filter(is_packets).chain(large).collect()
 }
 
-/// The rules of one algorithm, or of a user's schedule.
+/// The rules of one algorithm, or of a schedule that is like none.
 fn by_size(fabric: &Fabric, collective: Collective, algorithm: Option<Algorithm>) -> Vec<Rule> {
-    use Method::{Packets, Pull, Push, Queues};
+    use Method::{Packets, Pull, Push, Queues, Staged};
     let packets = (packet_limit(fabric, collective, algorithm), Packets);
     let limits = match (fabric.kind, collective) {
         (Kind::Host, _) => vec![(ANY, Pull)],
@@ -124,7 +126,7 @@ fn by_size(fabric: &Fabric, collective: Collective, algorithm: Option<Algorithm>
         (Kind::Staged, _) => vec![packets],
     };
     let rule = |(up_to, method)| Rule::new(up_to, algorithm, method, fabric.grid.blocks);
-    limits.into_iter().chain([(ANY, Queues)]).map(rule).collect()
+    limits.into_iter().chain([(ANY, Staged), (ANY, Queues)]).map(rule).collect()
 }
 
 /// The largest call for which the fences that packets save outweigh the bytes that they double.

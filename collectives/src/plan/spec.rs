@@ -19,13 +19,22 @@ pub enum Method {
     Packets,
     /// Stored to a queue at the receiver, a slice at a time. It serves every schedule and size.
     Queues,
-    /// Stored straight to peers' outputs. For one-shot copies.
+    /// Stored to the receiver's scratch, with one fence for each hop. For one or two hops.
+    Staged,
+    /// Stored straight to peers' outputs. For one-shot copies on registered buffers.
     Push,
-    /// Loaded straight from peers' inputs. For one-shot and two-shot.
+    /// Loaded straight from peers' inputs. For one-shot and two-shot on registered buffers.
     Pull,
     /// Through NCCL's send and receive, which is the only way between nodes. There,
     /// [`Algorithm::Hierarchical`] uses our kernels within each node and NCCL's all-reduce across.
     Nccl,
+}
+
+impl Method {
+    /// Whether peers touch the call's own buffers, which must then be registered.
+    pub fn is_zero_copy(self) -> bool {
+        matches!(self, Self::Push | Self::Pull)
+    }
 }
 
 /// One way to run a call.

@@ -88,6 +88,8 @@ impl Flow<'_> {
             })?;
         let content = self.reduce(at, &operands)?;
         let completes = operands.len() > 1 && content.ranks == bits(0..schedule.ranks.len());
+        let several = |&value: &usize| !self.values[value].content.ranks.is_power_of_two();
+        let partial = operands.iter().positions(several).map(|operand| 1 << operand).sum();
         let (value, position) = (self.values.len(), content.chunk % schedule.chunks);
         self.values.push(Value { content, made_by: Some(at), operands });
         for &place in &step.to {
@@ -100,7 +102,7 @@ impl Flow<'_> {
             }
             self.store(at.rank, place, offset, value);
         }
-        Ok(Fact { chunk: position, completes })
+        Ok(Fact { chunk: position, completes, partial })
     }
 
     fn reduce(&self, at: At, operands: &[usize]) -> Result<Content, Fault> {

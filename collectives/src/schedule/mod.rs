@@ -26,6 +26,7 @@ mod fault;
 mod flow;
 mod format;
 mod order;
+pub(crate) mod phases;
 mod race;
 pub(crate) mod rounds;
 mod shape;

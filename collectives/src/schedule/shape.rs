@@ -70,6 +70,7 @@ fn check_step(schedule: &Schedule, at: At, step: &Step) -> Result<(), String> {
 
 fn check_place(schedule: &Schedule, own: usize, place: Place, count: usize) -> Result<(), String> {
     let collective = schedule.collective;
+    let [has_input, has_output] = collective.uses(schedule.root, own);
     let (first, buffer, chunks, present) = match place {
         Place::Peer { rank, .. } if rank == own => return Err("names its own rank".into()),
         Place::Peer { rank, lane } => {
@@ -77,11 +78,8 @@ fn check_place(schedule: &Schedule, own: usize, place: Place, count: usize) -> R
             let missing = || format!("names rank {rank} lane {lane}, which does not exist");
             return exists.then_some(()).ok_or_else(missing);
         }
-        Place::Input(first) => (first, "input", schedule.input_chunks(), has_input(schedule, own)),
-        Place::Output(first) => {
-            let expected = collective.expected(schedule.ranks.len(), schedule.root, own, 0);
-            (first, "output", schedule.output_chunks(), expected.is_some())
-        }
+        Place::Input(first) => (first, "input", schedule.input_chunks(), has_input),
+        Place::Output(first) => (first, "output", schedule.output_chunks(), has_output),
     };
     if !present {
         Err(format!("uses {place}, but in {collective} only the root has an {buffer}"))
@@ -90,9 +88,4 @@ fn check_place(schedule: &Schedule, own: usize, place: Place, count: usize) -> R
     } else {
         Ok(())
     }
-}
-
-fn has_input(schedule: &Schedule, rank: usize) -> bool {
-    use crate::Collective::{Broadcast, Scatter};
-    rank == schedule.root || !matches!(schedule.collective, Broadcast | Scatter)
 }

@@ -17,8 +17,10 @@ pub struct Verified {
 pub struct Fact {
     /// The position of the data within its part, below [`Schedule::chunks`].
     pub chunk: usize,
-    /// Whether this step finishes a reduction over all ranks, which is where an average divides.
+    /// Whether this step finishes a reduction over all ranks, where integers are averaged.
     pub completes: bool,
+    /// A bit for each of its operands that is already the reduction of several ranks' inputs.
+    pub(crate) partial: u64,
 }
 
 impl Schedule {

@@ -3,28 +3,46 @@
 use core::mem::transmute;
 
 use super::Pack;
-use super::reduce::{Bf16, Element, F16, Format, Operator, Reducer, Reduction};
+use super::fp8::Fp8;
+use super::reduce::{Bf16, Element, F16, Format, Operator, Reducer, Reduction, Scaling};
+use super::sweep::load_ragged;
 
-/// Reduces anything but floating-point sums and averages narrower than `f64`.
+/// Reduces anything but the plain sums and averages of `f32` and the 16-bit floats. It rounds to
+/// the element type after every operation, as NCCL does.
 #[derive(Clone, Copy)]
 pub struct Any(Reduction);
+
+impl Any {
+    #[inline(always)]
+    fn weighted(self, pack: Pack, partial: bool) -> u128 {
+        match self.0.scaling == Scaling::Average && !partial {
+            true => scale(self.0.element, joined(pack), self.0.factor),
+            false => joined(pack),
+        }
+    }
+}
 
 impl Reducer for Any {
     type Total = u128;
 
     #[inline(always)]
-    fn new(reduction: Reduction) -> Self {
+    unsafe fn new(mut reduction: Reduction) -> Self {
+        if reduction.scaling == Scaling::Device {
+            // SAFETY: the caller vouches for the scalar.
+            reduction.factor =
+                unsafe { load_ragged(reduction.factor, reduction.element.bytes() as u32) } as u64;
+        }
         Self(reduction)
     }
 
     #[inline(always)]
-    fn start(self, pack: Pack) -> u128 {
-        joined(pack)
+    fn start(self, pack: Pack, partial: bool) -> u128 {
+        self.weighted(pack, partial)
     }
 
     #[inline(always)]
-    fn add(self, total: u128, pack: Pack) -> u128 {
-        combine(self.0.element, self.0.operator, total, joined(pack))
+    fn add(self, total: u128, pack: Pack, partial: bool) -> u128 {
+        combine(self.0.element, self.0.operator, total, self.weighted(pack, partial))
     }
 
     #[inline(always)]
@@ -32,6 +50,14 @@ impl Reducer for Any {
         let Reduction { element, operator, ranks, .. } = self.0;
         let average = completes && operator == Operator::Avg;
         split(if average { divide(element, total, ranks) } else { total })
+    }
+
+    #[inline(always)]
+    fn premultiply(self, pack: Pack) -> Pack {
+        match self.0.premultiplies() {
+            true => split(scale(self.0.element, joined(pack), self.0.factor)),
+            false => pack,
+        }
     }
 }
 
@@ -86,21 +112,51 @@ fn combine(element: Element, operator: Operator, a: u128, b: u128) -> u128 {
         Element::F64 => by_operator!(f64, f64::add, f64::mul),
         Element::F16 => combine_short::<F16>(operator, a, b),
         Element::Bf16 => combine_short::<Bf16>(operator, a, b),
+        Element::F8E4M3 | Element::F8E5M2 => {
+            let format = if element == Element::F8E4M3 { Fp8::E4M3 } else { Fp8::E5M2 };
+            each!(u32, a, b => combine_fp8(format, operator, a, b))
+        }
+    }
+}
+
+#[inline(always)]
+fn combine_floats(operator: Operator, a: f32, b: f32) -> f32 {
+    match operator {
+        Operator::Sum | Operator::Avg => a + b,
+        Operator::Prod => a * b,
+        Operator::Min => a.min(b),
+        Operator::Max => a.max(b),
     }
 }
 
 #[inline(always)]
 fn combine_short<F: Format<8>>(operator: Operator, a: u128, b: u128) -> u128 {
     let (a, b) = (F::widen(split(a)), F::widen(split(b)));
-    joined(F::narrow(core::array::from_fn(|i| match operator {
-        Operator::Sum | Operator::Avg => a[i] + b[i],
-        Operator::Prod => a[i] * b[i],
-        Operator::Min => a[i].min(b[i]),
-        Operator::Max => a[i].max(b[i]),
-    })))
+    joined(F::narrow(core::array::from_fn(|i| combine_floats(operator, a[i], b[i]))))
 }
 
-/// Turns a sum into an average. Integers round towards zero.
+/// Four elements at a time, which keeps the code short.
+#[inline(never)]
+fn combine_fp8(format: Fp8, operator: Operator, a: u32, b: u32) -> u32 {
+    let [a, b] = [a, b].map(|word| word.to_le_bytes().map(|bits| format.widen(bits)));
+    u32::from_le_bytes(core::array::from_fn(|i| {
+        format.narrow(combine_floats(operator, a[i], b[i]))
+    }))
+}
+
+/// Multiplies every element of a pack by one whose bits are the low end of `factor`.
+#[inline(never)]
+fn scale(element: Element, pack: u128, factor: u64) -> u128 {
+    let factors = match element.bytes() {
+        1 => u64::from(factor as u8) * 0x0101_0101_0101_0101,
+        2 => u64::from(factor as u16) * 0x0001_0001_0001_0001,
+        4 => u64::from(factor as u32) * 0x0000_0001_0000_0001,
+        _ => factor,
+    };
+    combine(element, Operator::Prod, pack, u128::from(factors) << 64 | u128::from(factors))
+}
+
+/// Turns a sum of integers into their average, rounding towards zero. Floats are one already.
 #[inline(never)]
 fn divide(element: Element, sum: u128, ranks: u16) -> u128 {
     let ranks = ranks.max(1);
@@ -111,9 +167,6 @@ fn divide(element: Element, sum: u128, ranks: u16) -> u128 {
         Element::U32 => each!(u32, sum => sum / u32::from(ranks)),
         Element::I64 => each!(i64, sum => sum / i64::from(ranks)),
         Element::U64 => each!(u64, sum => sum / u64::from(ranks)),
-        Element::F64 => each!(f64, sum => sum / f64::from(ranks)),
-        Element::F16 | Element::Bf16 | Element::F32 => {
-            unreachable!("these have their own reducers")
-        }
+        _ => sum,
     }
 }

@@ -6,6 +6,8 @@
 //! | Offset | Holds |
 //! |---|---|
 //! | [`PROGRESS`] | The number of the latest call that the writer has begun |
+//! | [`SIGNATURE`] | What the writer takes its latest call with meetings to be |
+//! | [`MEETING`] | Flags that say "I have come this far" |
 //! | [`READY`] | Flags that say "my data is there" |
 //! | [`FREED`] | Flags that say "you may write" |
 //! | [`INBOX`] | [`INBOXES`] buffers for packets, used by calls in turn |
@@ -14,15 +16,18 @@
 //! ticks as each call needs, so an old stamp never satisfies a new wait. The clock and the call
 //! number live in device memory, since a replayed graph has the same arguments every time.
 
-use core::num::NonZeroU64;
-
 use super::reduce::Reduction;
+use super::watch::{self, Deadline};
 use super::{Address, PACK, Table, Thread};
 
 /// Offset of the progress word in a mailbox.
 pub const PROGRESS: u64 = 0;
+/// Offset of the signature.
+pub const SIGNATURE: u64 = 32;
+/// Offset of the first meeting flag.
+pub const MEETING: u64 = 128;
 /// Offset of the first ready flag.
-pub const READY: u64 = 128;
+pub const READY: u64 = MEETING + FLAGS as u64 * FLAG;
 /// Offset of the first freed flag.
 pub const FREED: u64 = READY + FLAGS as u64 * FLAG;
 /// Offset of the first inbox.
@@ -46,17 +51,17 @@ pub struct Seat {
     pub rank: u32,
     /// How many there are.
     pub ranks: u32,
-    /// A call number and a clock for each block, so that blocks need not agree on when to advance.
+    /// A pack whose first word is set once this rank has given up a wait. Then a call number and a
+    /// clock for each block, so that blocks need not agree on when to advance.
     pub counters: Address,
     /// How many such pairs there are: the most blocks that a launch may have.
     pub max_blocks: u32,
     /// Bytes in one inbox: a multiple of a pack.
     pub inbox_bytes: u32,
-    /// Words that the host can see. The first aborts every wait; then each rank has one, where it
-    /// leaves the rank that it was waiting for, plus one.
+    /// The words of [`watch`], which the host can see.
     pub watch: Address,
     /// How long one wait may take.
-    pub patience_ns: u64,
+    pub timeout_ns: u64,
     /// How far this call advances the clock.
     pub ticks: u64,
     /// What the data is, and how to combine it.
@@ -85,6 +90,8 @@ pub struct Call<T, L> {
     /// How many calls came before this one.
     earlier: u64,
     clock: u64,
+    /// Not zero if an earlier call was given up.
+    stopped: u64,
 }
 
 impl<T: Thread, L: Table> Call<T, L> {
@@ -95,9 +102,18 @@ impl<T: Thread, L: Table> Call<T, L> {
     #[inline(always)]
     pub unsafe fn begin(thread: T, seat: Seat, links: L) -> Self {
         // SAFETY: the caller vouches for the counters.
-        let [earlier, clock] =
-            unsafe { thread.load_pair(seat.counters + u64::from(thread.block()) * PACK) };
-        Self { thread, seat, links, earlier, clock }
+        let ([earlier, clock], [stopped, _]) = unsafe {
+            let own = seat.counters + u64::from(1 + thread.block()) * PACK;
+            (thread.load_pair(own), thread.load_pair(seat.counters))
+        };
+        Self { thread, seat, links, earlier, clock, stopped }
+    }
+
+    /// Fails if an earlier call was given up. Nothing may then be sent: a peer that is still in
+    /// that call would take this one's stamps for the ones that it lacks.
+    #[inline(always)]
+    pub fn alive(self) -> Waited {
+        if self.stopped == 0 { Ok(()) } else { Err(Stopped) }
     }
 
     /// Advances the counters for the next call, and tells the peers that this one has begun. The
@@ -115,7 +131,7 @@ impl<T: Thread, L: Table> Call<T, L> {
             // A launch with fewer blocks than the most also advances the absent ones' counters.
             let first = thread.block() + helper * thread.blocks();
             for block in stride(first, seat.max_blocks, helpers * thread.blocks()) {
-                thread.store_pair(seat.counters + u64::from(block) * PACK, next);
+                thread.store_pair(seat.counters + u64::from(1 + block) * PACK, next);
             }
             for peer in stride(first, seat.ranks, helpers * thread.blocks()) {
                 if peer != seat.rank {
@@ -134,8 +150,10 @@ impl<T: Thread, L: Table> Call<T, L> {
     pub unsafe fn wait_for_inbox(self, peer: u32) -> Waited {
         // SAFETY: the caller vouches for the peer.
         unsafe {
-            self.poll(self.mailbox_from(peer) + PROGRESS, peer, || self.number().wrapping_sub(LEAD))
+            let least = || self.number().wrapping_sub(LEAD);
+            self.poll(self.mailbox_from(peer) + PROGRESS, peer, least)?;
         }
+        self.alive()
     }
 
     /// Clears one more unit of the last call's inbox, which nobody may be writing now. Tags repeat
@@ -150,8 +168,9 @@ impl<T: Thread, L: Table> Call<T, L> {
         }
     }
 
+    /// This call's number, from 1.
     #[inline(always)]
-    fn number(self) -> u64 {
+    pub fn number(self) -> u64 {
         self.earlier.wrapping_add(1)
     }
 
@@ -205,22 +224,39 @@ impl<T: Thread, L: Table> Call<T, L> {
     #[inline(always)]
     pub unsafe fn wait(self, flag: Address, tick: u64, peer: u32) -> Waited {
         // SAFETY: the caller vouches for the flag.
-        unsafe { self.poll(flag, peer, || self.stamp(tick)) }
+        unsafe { self.poll(flag, peer, || self.stamp(tick)) }.map(drop)
     }
 
-    /// `least` is a closure so that the first look at the flag need not wait for the counters.
+    /// Waits until `flag` holds at least `least`, and gives what it holds. That is a closure so
+    /// that the first look at the flag need not wait for the counters.
+    ///
+    /// # Safety
+    /// `flag` is a word that `peer` writes.
     #[inline(always)]
-    unsafe fn poll(self, flag: Address, peer: u32, least: impl Fn() -> u64) -> Waited {
-        let mut patience = Patience::default();
-        // SAFETY: the caller vouches for the flag.
+    pub unsafe fn poll(self, flag: Address, peer: u32, least: impl Fn() -> u64) -> Waited<u64> {
+        let mut deadline = Deadline::default();
+        // SAFETY: the caller vouches for the flag, and `begin`'s for the seat.
         unsafe {
             let mut seen = self.thread.load_acquire(flag);
             // The signed difference stays right when the count wraps.
             while (seen.wrapping_sub(least()) as i64) < 0 {
                 self.thread.idle(flag, seen);
-                patience.spend(self, peer)?;
+                deadline.check(self.thread, &self.seat, peer)?;
                 seen = self.thread.load_acquire(flag);
             }
+            Ok(seen)
+        }
+    }
+
+    /// Gives up unless this rank and `peer` take the call to be the `same`.
+    #[inline(always)]
+    pub fn require(self, same: bool, peer: u32) -> Waited {
+        let Seat { watch, counters, rank, .. } = self.seat;
+        if !same {
+            let cause = watch::DISAGREED | u64::from(1 + peer);
+            // SAFETY: `begin`'s caller vouched for the seat.
+            unsafe { watch::give_up(self.thread, watch, counters, rank, cause) };
+            return Err(Stopped);
         }
         Ok(())
     }
@@ -230,56 +266,6 @@ impl<T: Thread, L: Table> Call<T, L> {
     pub fn agree(self, barrier: u32, count: u32, outcome: Waited) -> Waited {
         if self.thread.sync(barrier, count, outcome.is_ok()) { Ok(()) } else { Err(Stopped) }
     }
-}
-
-/// What is left of one wait's allowance.
-#[derive(Default)]
-pub struct Patience {
-    polls: u32,
-    /// Zero until the first look at the clock, which a short wait never takes.
-    deadline: u64,
-}
-
-impl Patience {
-    /// Counts one failed poll of `peer`, and now and then decides whether to give up.
-    #[inline(always)]
-    pub fn spend<T: Thread, L>(&mut self, call: Call<T, L>, peer: u32) -> Waited {
-        let Call { thread, seat: Seat { watch, patience_ns, rank, .. }, .. } = call;
-        self.polls = self.polls.wrapping_add(1);
-        if self.polls.is_multiple_of(T::POLLS_PER_LOOK) {
-            // SAFETY: `Call::begin`'s caller vouched for the watch words.
-            let deadline =
-                unsafe { look_around(thread, watch, self.deadline, patience_ns, rank, peer) };
-            self.deadline = deadline.ok_or(Stopped)?.get();
-        }
-        Ok(())
-    }
-}
-
-/// The deadline, if there is still time and nobody has aborted. Otherwise it aborts, and leaves
-/// word that `rank` was waiting for `peer`.
-#[cold]
-#[inline(never)]
-unsafe fn look_around(
-    thread: impl Thread,
-    watch: Address,
-    deadline: u64,
-    patience_ns: u64,
-    rank: u32,
-    peer: u32,
-) -> Option<NonZeroU64> {
-    let now = thread.nanoseconds();
-    let deadline =
-        NonZeroU64::new(deadline).unwrap_or(NonZeroU64::MIN.saturating_add(now + patience_ns));
-    // SAFETY: the caller vouches for the watch words.
-    unsafe {
-        if now <= deadline.get() && thread.load_acquire(watch) == 0 {
-            return Some(deadline);
-        }
-        thread.store_relaxed(watch + 8 * u64::from(1 + rank), u64::from(1 + peer));
-        thread.store_release(watch, 1);
-    }
-    None
 }
 
 /// `(first..end).step_by(step)`, without the division that it does to count its items.

@@ -1,9 +1,10 @@
-//! One-shot and two-shot for large messages: straight from peers' inputs to peers' outputs.
+//! Large messages on registered buffers: straight from peers' inputs to peers' outputs.
 //!
 //! Nothing is staged, so each byte is read once and written once. In exchange the ranks meet twice:
 //! before, so that all buffers are ready, and after, so that none is reused too soon.
 
-use super::call::{Call, FLAG, READY, Seat, Waited, stride};
+use super::call::{Call, Seat, Waited, stride};
+use super::meeting::Party;
 use super::reduce::Reducer;
 use super::sweep::{Crew, Sweep};
 use super::{Table, Thread};
@@ -34,7 +35,7 @@ impl Job {
     }
 
     #[inline(always)]
-    fn decode(word: u64) -> Self {
+    pub(super) fn decode(word: u64) -> Self {
         let [addresses, sources, targets, ..] = word.to_le_bytes();
         Self { addresses, sources, targets, bytes: word >> 24 }
     }
@@ -44,6 +45,8 @@ impl Job {
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Direct {
+    /// What all ranks must agree on, the offsets into their buffers included.
+    pub signature: u32,
     /// This rank's jobs.
     pub jobs: u32,
     /// The warps form 2 to this power crews, which take the jobs in turn.
@@ -52,6 +55,8 @@ pub struct Direct {
     pub aligned: bool,
     /// Whether any job writes another rank's output. If none does, there is nothing to fence.
     pub stores_to_peers: bool,
+    /// Whether every rank has a part in the jobs' reductions.
+    pub completes: bool,
 }
 
 impl Direct {
@@ -77,7 +82,8 @@ impl Direct {
         unsafe {
             let call = Call::begin(thread, seat, links);
             // Whatever filled the input, or read the output, ended before this launch began.
-            meet(call, 1, false)?;
+            let party = Party::block(thread);
+            call.greet(party, self.signature)?;
             for job in stride(warp & (crews - 1), self.jobs, crews) {
                 let job = Job::decode(table.word(job));
                 let sweep = Sweep {
@@ -86,7 +92,7 @@ impl Direct {
                     targets: job.targets.into(),
                     bytes: job.bytes,
                     aligned: self.aligned,
-                    completes: true,
+                    completes: self.completes,
                 };
                 sweep.run(thread, crew, R::new(seat.reduction));
             }
@@ -95,33 +101,7 @@ impl Direct {
             // The peers' blocks were all at the first meeting.
             thread.admit_next();
             call.announce();
-            meet(call, TICKS, self.stores_to_peers)
+            call.meet(party, TICKS, self.stores_to_peers)
         }
     }
-}
-
-/// A barrier between this block and the same block of every peer.
-#[inline(always)]
-unsafe fn meet<T: Thread>(call: Call<T, impl Table>, tick: u64, fence: bool) -> Waited {
-    let Call { thread, seat, .. } = call;
-    let flag = READY + u64::from(thread.block()) * FLAG;
-    // Every rank but this one.
-    let peers = || {
-        stride(thread.index(), seat.ranks - 1, thread.threads())
-            .map(|i| i + u32::from(i >= seat.rank))
-    };
-    let mut outcome = Ok(());
-    // SAFETY: a launch has no more blocks than a mailbox has flags.
-    unsafe {
-        for peer in peers() {
-            match fence {
-                true => thread.store_release(call.mailbox_to(peer) + flag, call.stamp(tick)),
-                false => thread.store_relaxed(call.mailbox_to(peer) + flag, call.stamp(tick)),
-            }
-        }
-        for peer in peers() {
-            outcome = outcome.and(call.wait(call.mailbox_from(peer) + flag, tick, peer));
-        }
-    }
-    call.agree(0, thread.threads(), outcome)
 }

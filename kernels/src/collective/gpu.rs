@@ -3,10 +3,12 @@
 #![allow(dead_code, unused_imports, unused_macros, reason = "each PTX module uses a part")]
 
 use super::call::Seat;
-use super::direct::{Direct, TABLE_WORDS};
+use super::direct::{self, Direct};
 use super::executor::Run;
+use super::p2p::{self, SendRecv};
 use super::pattern::Pattern;
 use super::shots::Shot;
+use super::staged::{self, Staged};
 use super::{Address, MAX_GPU_RANKS, MAX_THREADS, Pack, Table, Thread, any, reduce};
 use crate::device::tables::{self, Parameter};
 use crate::device::{flag, grid, launch_bounds, memory, nanoseconds, thread};
@@ -69,14 +71,14 @@ impl Table for Parameter {
 
 /// Declares one kernel. All take the seat, the links, and then the arguments of their own.
 macro_rules! kernel {
-    ($name:ident($call:ident: $type:ty $(, $table:ident)?) = $method:ident::<$reducer:ty>) => {
+    ($name:ident($call:ident: $type:ty $(, $table:ident: $words:expr)?) = $method:ident::<$reducer:ty>) => {
         #[unsafe(no_mangle)]
         #[expect(improper_ctypes_definitions, reason = "PTX, unlike C, passes arrays by value")]
         unsafe extern "ptx-kernel" fn $name(
             seat: Seat,
             _links: [u64; 2 * MAX_GPU_RANKS],
             $call: $type,
-            $($table: [u64; TABLE_WORDS],)?
+            $($table: [u64; $words],)?
         ) {
             launch_bounds::<MAX_THREADS, 1>();
             #[cfg(target_feature = "sm_90")]
@@ -101,7 +103,8 @@ macro_rules! kernels {
             kernel!(by_queues(run: Run) = by_queues::<$reducer>);
             kernel!(one_shot(shot: Shot) = one::<$reducer>);
             kernel!(two_shot(shot: Shot) = two::<$reducer>);
-            kernel!(direct(direct: Direct, table) = run::<$reducer>);
+            kernel!(staged(staged: Staged, table: staged::TABLE_WORDS) = run::<$reducer>);
+            kernel!(direct(direct: Direct, table: direct::TABLE_WORDS) = run::<$reducer>);
         }
     };
 }
@@ -113,6 +116,9 @@ kernels!(bfloat16_ampere = "collective_bfloat16_ampere", reduce::SumBf16);
 kernels!(bfloat16_hopper = "collective_bfloat16_hopper", reduce::SumBf16);
 kernels!(half = "collective_half", reduce::SumF16);
 kernels!(others = "collective_any", any::Any);
+
+#[cfg(module = "collective_p2p")]
+kernel!(send_recv(messages: SendRecv, table: p2p::TABLE_WORDS) = run::<reduce::SumF32>);
 
 #[cfg(module = "collective_pattern")]
 #[unsafe(no_mangle)]

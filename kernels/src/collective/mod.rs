@@ -5,11 +5,14 @@
 //! | Module | Job |
 //! |---|---|
 //! | [`call`] | The flag protocol: how a call begins, and how ranks signal and wait |
+//! | [`watch`] | Deadlines, and how a rank gives up |
+//! | [`meeting`] | Barriers between ranks |
 //! | [`packets`] | Small messages, whose flags travel with the data |
 //! | [`sweep`] | Large messages: load, reduce and store at the speed of memory |
 //! | [`executor`] | Runs any schedule's [`program`], by packets or through queues |
-//! | [`shots`], [`direct`] | The kernels that one-shot and two-shot have to themselves |
-//! | [`reduce`], [`any`] | Types and operators |
+//! | [`shots`], [`staged`], [`direct`] | Faster kernels, for schedules of one or two hops |
+//! | [`p2p`] | Send and receive |
+//! | [`reduce`], [`any`], [`fp8`] | Types and operators |
 //! | [`pattern`] | Test data, and the check of a result |
 //!
 //! Three rules keep it right on real links. Each flag has one writer. A rank polls only its own
@@ -21,15 +24,20 @@ pub mod any;
 pub mod call;
 pub mod direct;
 pub mod executor;
+pub mod fp8;
 #[cfg(target_arch = "nvptx64")]
 mod gpu;
+pub mod meeting;
+pub mod p2p;
 pub mod packets;
 pub mod pattern;
 pub mod program;
 pub mod reduce;
 pub mod shots;
+pub mod staged;
 pub mod sweep;
 mod thread;
+pub mod watch;
 
 pub use thread::{Address, PACK, Pack, Table, Thread};
 
@@ -53,6 +61,8 @@ embed_ptx! {
     HALF = "collective_half" for sm_70;
     /// The kernels for every other type and operator, which they choose at run time.
     ANY = "collective_any" for sm_70;
+    /// Holds `send_recv`.
+    P2P = "collective_p2p" for sm_70;
     /// Holds `pattern` and `dawdle`.
     PATTERN = "collective_pattern" for sm_70;
 }

@@ -4,7 +4,8 @@
 //! reader that sees the tag has the data, with no fence and no second trip. Half of the link is
 //! spent on tags, which is why large messages go another way.
 
-use super::call::{Call, Patience, Waited};
+use super::call::{Call, Waited};
+use super::watch::Deadline;
 use super::{Address, PACK, Pack, Table, Thread};
 
 /// A pack's four packets are written as two pairs, this far apart, so that each store of a warp
@@ -45,10 +46,10 @@ impl<T: Thread, L: Table> Call<T, L> {
     /// `at` is a pack's place in this call's inbox from that peer.
     #[inline(always)]
     pub unsafe fn receive(self, at: Address, peer: u32) -> Waited<Pack> {
-        let mut patience = Patience::default();
+        let mut deadline = Deadline::default();
         let stale = |word: u64| (word >> 32) as u32 ^ self.tag();
         loop {
-            // SAFETY: the caller vouches for the place.
+            // SAFETY: the caller vouches for the place, and `begin`'s for the seat.
             unsafe {
                 let ([a, b], [c, d]) =
                     (self.thread.load_pair(at), self.thread.load_pair(at + u64::from(ROW)));
@@ -56,8 +57,8 @@ impl<T: Thread, L: Table> Call<T, L> {
                     return Ok([a as u32, b as u32, c as u32, d as u32]);
                 }
                 self.thread.idle(at, a);
+                deadline.check(self.thread, &self.seat, peer)?;
             }
-            patience.spend(self, peer)?;
         }
     }
 }

@@ -7,6 +7,7 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use super::call::stride;
+use super::fp8::Fp8;
 use super::reduce::{Bf16, Element, F16, Operator, Reduction, Short};
 use super::{Address, Thread};
 
@@ -61,7 +62,7 @@ impl Pattern {
         let width = self.reduction.element.bytes();
         let first = u64::from(thread.block() * thread.threads() + thread.index());
         let step = u64::from(thread.blocks() * thread.threads());
-        // NCCL scales each input of a floating-point average, and so rounds more than once.
+        // A floating-point average scales each input, and so rounds more than once.
         let slack = if self.is_float_average() && self.sources > 1 { 2 } else { 0 };
         let mut right = 0;
         for slot in 0..self.slots {
@@ -91,9 +92,7 @@ impl Pattern {
 
     #[inline(always)]
     fn is_float_average(&self) -> bool {
-        use Element::*;
-        self.reduction.operator == Operator::Avg
-            && matches!(self.reduction.element, F16 | Bf16 | F32 | F64)
+        self.reduction.operator == Operator::Avg && self.reduction.element.is_float()
     }
 
     /// The bits that belong at a position.
@@ -119,6 +118,8 @@ impl Pattern {
             Element::I64 | Element::U64 => i64::from(whole) as u64,
             Element::F16 => F16::from_f32(real).into(),
             Element::Bf16 => Bf16::from_f32(real).into(),
+            Element::F8E4M3 => Fp8::E4M3.narrow(real).into(),
+            Element::F8E5M2 => Fp8::E5M2.narrow(real).into(),
             Element::F32 => real.to_bits().into(),
             Element::F64 if averaged => (f64::from(total) / f64::from(self.sources)).to_bits(),
             Element::F64 => f64::from(total).to_bits(),
@@ -135,7 +136,9 @@ impl Pattern {
         let signed = !matches!(element, Element::U8 | Element::U32 | Element::U64);
         // Which few ranks matter here, where too many would overflow or round.
         let among_first = |count: u32| ((position >> 8) + rank) % ranks < count;
+        let tiny = matches!(element, Element::F8E4M3 | Element::F8E5M2);
         let exact_bits = match element {
+            _ if tiny => 3,
             Element::I8 | Element::U8 | Element::Bf16 => 8,
             Element::F16 => 11,
             Element::F32 => 24,
@@ -143,13 +146,16 @@ impl Pattern {
         };
         let uniform = |bits: u32| (draw >> (32 - bits)) as i32 - (i32::from(signed) << (bits - 1));
         match operator {
-            Operator::Avg if self.is_float_average() => i32::from(among_first(2)) << (draw >> 29),
+            Operator::Avg if self.is_float_average() => {
+                i32::from(among_first(2)) << (draw >> if tiny { 31 } else { 29 })
+            }
+            Operator::Sum if tiny => i32::from(among_first(2)) * uniform(exact_bits),
             Operator::Sum | Operator::Avg => {
                 uniform(exact_bits - ranks.next_power_of_two().trailing_zeros())
             }
             Operator::Min | Operator::Max => uniform(exact_bits),
             Operator::Prod => {
-                let size = if among_first(4) { 1 + (draw >> 8) as i32 % 3 } else { 1 };
+                let size = if among_first(4) { 1 + (draw >> 8) as i32 % if tiny { 2 } else { 3 } } else { 1 };
                 if signed && draw & 1 != 0 { -size } else { size }
             }
         }

@@ -104,6 +104,10 @@ impl Hop {
     pub const COPIES: u32 = 64;
     /// Its result holds every rank's contribution.
     pub const COMPLETES: u32 = 128;
+    /// What it loads is already the reduction of several ranks' inputs.
+    pub const LOADS_PARTIAL: u32 = 256;
+    /// What it receives is.
+    pub const RECEIVES_PARTIAL: u32 = 512;
 }
 
 record! {
@@ -134,7 +138,7 @@ impl Op {
 record! {
     /// Something that an op reads or writes.
     Operand(0, 1) {
-        /// For a peer, this chunk's place in the queue's first slot.
+        /// For a peer, this chunk's place in the queue's first slot. For any source, its marks.
         pub data: Address,
         /// A buffer's part, or a message's number among its queue's in one round.
         pub index: u16,

@@ -2,11 +2,15 @@
 //!
 //! Floating-point sums and averages, which training lives on, get code of their own and add in
 //! `f32`. The rest share one function that chooses at run time.
+//!
+//! A floating-point average scales each rank's input as it first enters a sum, as NCCL's does, so
+//! that no partial result overflows. Integers are divided at the end.
 
 use core::array::from_fn;
 use core::marker::PhantomData;
 
-use super::Pack;
+use super::fp8::Fp8;
+use super::{Address, Pack};
 
 /// The type of an element.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +27,8 @@ pub enum Element {
     Bf16,
     F32,
     F64,
+    F8E4M3,
+    F8E5M2,
 }
 
 impl Element {
@@ -30,11 +36,17 @@ impl Element {
     #[inline(always)]
     pub const fn bytes(self) -> u64 {
         match self {
-            Self::I8 | Self::U8 => 1,
+            Self::I8 | Self::U8 | Self::F8E4M3 | Self::F8E5M2 => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
         }
+    }
+
+    /// Whether it is a floating-point type.
+    #[inline(always)]
+    pub const fn is_float(self) -> bool {
+        self as u8 >= Self::F16 as u8
     }
 }
 
@@ -50,6 +62,28 @@ pub enum Operator {
     Avg,
 }
 
+/// What a rank multiplies its own input by, before a sum. Ranks may differ in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scalar {
+    /// The bits of one element, in the low end of a word.
+    Immediate(u64),
+    /// Where one element lies in the GPU's memory. It is read when the kernel runs.
+    Device(Address),
+}
+
+/// What a reduction's factor is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub(super) enum Scaling {
+    None,
+    /// It scales any rank's input that enters a sum.
+    Average,
+    /// It scales this rank's input whenever that is loaded.
+    Immediate,
+    /// The same, but it is the address of the scalar.
+    Device,
+}
+
 /// A type and an operator.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -60,39 +94,77 @@ pub struct Reduction {
     pub operator: Operator,
     /// What an average divides by.
     pub ranks: u16,
-    /// One over that, since a GPU divides slowly.
-    share: f32,
+    pub(super) scaling: Scaling,
+    /// The bits of an `f32` for [`Sum`], and of an element for any other reducer.
+    pub(super) factor: u64,
 }
 
 impl Reduction {
     /// A reduction over `ranks` ranks.
     pub fn new(element: Element, operator: Operator, ranks: u16) -> Self {
-        Self { element, operator, ranks, share: 1.0 / f32::from(ranks) }
+        let average = operator == Operator::Avg && element.is_float();
+        let share = if average { 1.0 / f64::from(ranks) } else { 1.0 };
+        let factor = match element {
+            Element::F64 => share.to_bits(),
+            Element::F8E4M3 => Fp8::E4M3.narrow(share as f32).into(),
+            Element::F8E5M2 => Fp8::E5M2.narrow(share as f32).into(),
+            _ => (share as f32).to_bits().into(),
+        };
+        let scaling = if average { Scaling::Average } else { Scaling::None };
+        Self { element, operator, ranks, scaling, factor }
+    }
+
+    /// The sum of inputs that each rank has multiplied by a scalar of its own: NCCL's PreMulSum.
+    pub fn premultiplied(element: Element, scalar: Scalar, ranks: u16) -> Self {
+        let (scaling, factor) = match scalar {
+            Scalar::Immediate(bits) => (Scaling::Immediate, bits),
+            Scalar::Device(address) => (Scaling::Device, address),
+        };
+        Self { element, operator: Operator::Sum, ranks, scaling, factor }
+    }
+
+    /// Whether only its owner can load an input, since only it knows the scalar.
+    #[inline(always)]
+    pub fn premultiplies(&self) -> bool {
+        matches!(self.scaling, Scaling::Immediate | Scaling::Device)
     }
 }
 
 /// Folds packs into one.
+///
+/// An operand is `partial` if it is already the reduction of several ranks' inputs.
 pub trait Reducer: Copy {
     /// A running result, which may be wider than a pack.
     type Total: Copy;
 
-    /// Makes the reducer. It must be the one that suits `reduction`.
-    fn new(reduction: Reduction) -> Self;
+    /// Makes the reducer.
+    ///
+    /// # Safety
+    /// It is the one that suits `reduction`, whose scalar is valid.
+    unsafe fn new(reduction: Reduction) -> Self;
     /// Starts from the first operand.
-    fn start(self, pack: Pack) -> Self::Total;
+    fn start(self, pack: Pack, partial: bool) -> Self::Total;
     /// Takes in one more.
-    fn add(self, total: Self::Total, pack: Pack) -> Self::Total;
-    /// Rounds to a pack. If it `completes` the reduction over all ranks, an average is divided.
+    fn add(self, total: Self::Total, pack: Pack, partial: bool) -> Self::Total;
+    /// Rounds to a pack, which `completes` the reduction if every rank has a part in it.
     fn finish(self, total: Self::Total, completes: bool) -> Pack;
+
+    /// What stands for a pack of this rank's own input. All loads of it come through here.
+    #[inline(always)]
+    fn premultiply(self, pack: Pack) -> Pack {
+        pack
+    }
 
     /// Reduces `count` operands in order. With only one, it is an exact copy.
     #[inline(always)]
-    fn fold(self, count: u32, operand: impl Fn(u32) -> Pack, completes: bool) -> Pack {
-        let first = operand(0);
+    fn fold(self, count: u32, operand: impl Fn(u32) -> (Pack, bool), completes: bool) -> Pack {
+        let (first, partial) = operand(0);
         if count == 1 {
             return first;
         }
-        let total = (1..count).fold(self.start(first), |total, i| self.add(total, operand(i)));
+        let total = (1..count)
+            .map(operand)
+            .fold(self.start(first, partial), |total, (pack, is)| self.add(total, pack, is));
         self.finish(total, completes)
     }
 }
@@ -108,7 +180,8 @@ pub trait Format<const N: usize>: Copy {
 /// Sums and averages in `f32`, rounding once for each step however many operands it has.
 #[derive(Clone, Copy)]
 pub struct Sum<F, const N: usize> {
-    reduction: Reduction,
+    /// What one rank's input is multiplied by.
+    share: f32,
     format: PhantomData<F>,
 }
 
@@ -123,25 +196,28 @@ impl<F: Format<N>, const N: usize> Reducer for Sum<F, N> {
     type Total = [f32; N];
 
     #[inline(always)]
-    fn new(reduction: Reduction) -> Self {
-        Self { reduction, format: PhantomData }
+    unsafe fn new(reduction: Reduction) -> Self {
+        Self { share: f32::from_bits(reduction.factor as u32), format: PhantomData }
     }
 
     #[inline(always)]
-    fn start(self, pack: Pack) -> [f32; N] {
-        F::widen(pack)
+    fn start(self, pack: Pack, partial: bool) -> [f32; N] {
+        let weight = if partial { 1.0 } else { self.share };
+        F::widen(pack).map(|value| value * weight)
     }
 
     #[inline(always)]
-    fn add(self, total: [f32; N], pack: Pack) -> [f32; N] {
-        let values = F::widen(pack);
-        from_fn(|i| total[i] + values[i])
+    fn add(self, total: [f32; N], pack: Pack, partial: bool) -> [f32; N] {
+        let (values, weight) = (F::widen(pack), if partial { 1.0 } else { self.share });
+        from_fn(|i| cfg_select! {
+            target_arch = "nvptx64" => crate::device::math::fma(values[i], weight, total[i]),
+            _ => values[i] * weight + total[i],
+        })
     }
 
     #[inline(always)]
-    fn finish(self, total: [f32; N], completes: bool) -> Pack {
-        let average = completes && self.reduction.operator == Operator::Avg;
-        F::narrow(if average { total.map(|value| value * self.reduction.share) } else { total })
+    fn finish(self, total: [f32; N], _: bool) -> Pack {
+        F::narrow(total)
     }
 }
 

@@ -6,9 +6,10 @@
 
 use super::call::{Call, INBOX, Seat, Waited, stride};
 use super::reduce::Reducer;
+use super::sweep::Piece;
 use super::{Address, PACK, Pack, Table, Thread, packets};
 
-/// One call. Addresses and sizes are multiples of a pack.
+/// One call.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub struct Shot {
@@ -32,6 +33,8 @@ pub struct Shot {
     pub from: u32,
     /// One-shot: whether the output is the reduction of what all ranks send.
     pub reduces: bool,
+    /// Whether this rank's addresses and sizes are all multiples of a pack. No other need know.
+    pub whole: bool,
 }
 
 /// Shared memory that a block of `threads` needs: two packs each, used in turn.
@@ -41,8 +44,9 @@ pub fn shared_bytes(threads: u32) -> u32 {
 
 /// One thread's end of the line to its row's rank.
 #[derive(Clone, Copy)]
-struct Line<T, L> {
+struct Line<T, L, R, const WHOLE: bool> {
     call: Call<T, L>,
+    reducer: R,
     peer: u32,
     /// Whether that rank is this one.
     home: bool,
@@ -66,9 +70,23 @@ impl Shot {
         seat: Seat,
         links: impl Table,
     ) -> Waited {
+        // SAFETY: the conditions are the same.
+        unsafe {
+            let call = Call::begin(thread, seat, links);
+            match self.whole {
+                true => self.one_by(Line::<_, _, R, true>::new(call, self.row_shift)),
+                false => self.one_by(Line::<_, _, R, false>::new(call, self.row_shift)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn one_by<T: Thread, const WHOLE: bool>(
+        &self,
+        line: Line<T, impl Table, impl Reducer, WHOLE>,
+    ) -> Waited {
         // SAFETY: the caller vouches for the call, and every offset is inside a part.
         unsafe {
-            let line = Line::new(Call::begin(thread, seat, links), self.row_shift);
             let input = self.input + u64::from(line.peer * self.input_stride);
             let output = self.output + u64::from(line.peer * self.output_stride);
             let bytes_if =
@@ -76,17 +94,17 @@ impl Shot {
             let first = line.send_all(input, bytes_if(self.to))?;
 
             if self.reduces {
-                line.reduce_all::<R>(input, first, self.part_bytes, |offset, pack| {
+                line.reduce_all(input, first, self.part_bytes, |offset, pack| {
                     if line.home {
-                        thread.store(self.output + u64::from(offset), pack);
+                        line.store(self.output, offset, self.part_bytes, pack);
                     }
                 })
             } else {
                 // In place, this rank's own part is already where it belongs.
                 let bytes = if line.home && input == output { 0 } else { bytes_if(self.from) };
                 line.offsets(bytes).try_for_each(|offset| {
-                    line.take(input, first, offset)
-                        .map(|pack| thread.store(output + u64::from(offset), pack))
+                    line.take(input, first, offset, bytes)
+                        .map(|pack| line.store(output, offset, bytes, pack))
                 })
             }
         }
@@ -103,42 +121,74 @@ impl Shot {
         seat: Seat,
         links: impl Table,
     ) -> Waited {
+        // SAFETY: the conditions are the same.
+        unsafe {
+            let call = Call::begin(thread, seat, links);
+            match self.whole {
+                true => self.two_by(Line::<_, _, R, true>::new(call, self.row_shift)),
+                false => self.two_by(Line::<_, _, R, false>::new(call, self.row_shift)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn two_by<T: Thread, const WHOLE: bool>(
+        &self,
+        line: Line<T, impl Table, impl Reducer, WHOLE>,
+    ) -> Waited {
         let bytes_of = |owner: u32| {
             self.part_bytes.saturating_sub(owner * self.chunk_bytes).min(self.chunk_bytes)
         };
         let second = packets::room_for(self.chunk_bytes);
         // SAFETY: the caller vouches for the call, and every offset is inside its chunk.
         unsafe {
-            let line = Line::new(Call::begin(thread, seat, links), self.row_shift);
+            let bytes = bytes_of(line.peer);
             let input = self.input + u64::from(line.peer * self.chunk_bytes);
             let output = self.output + u64::from(line.peer * self.chunk_bytes);
-            let first = line.send_all(input, bytes_of(line.peer))?;
-            line.reduce_all::<R>(input, first, bytes_of(seat.rank), |offset, pack| {
+            let first = line.send_all(input, bytes)?;
+            line.reduce_all(input, first, bytes_of(line.call.seat.rank), |offset, pack| {
                 match line.home {
-                    true => thread.store(output + u64::from(offset), pack),
+                    true => line.store(output, offset, bytes, pack),
                     false => line.send(second, offset, pack),
                 }
             })?;
-            line.offsets(if line.home { 0 } else { bytes_of(line.peer) }).try_for_each(|offset| {
-                line.receive(second, offset)
-                    .map(|pack| thread.store(output + u64::from(offset), pack))
+            line.offsets(if line.home { 0 } else { bytes }).try_for_each(|offset| {
+                line.receive(second, offset).map(|pack| line.store(output, offset, bytes, pack))
             })
         }
     }
 }
 
 #[expect(unsafe_op_in_unsafe_fn, reason = "each has the conditions of the kernel that calls it")]
-impl<T: Thread, L: Table> Line<T, L> {
+impl<T: Thread, L: Table, R: Reducer, const WHOLE: bool> Line<T, L, R, WHOLE> {
     /// The last row is this rank's own, which has time to announce the call.
     #[inline(always)]
-    fn new(call: Call<T, L>, row_shift: u32) -> Self {
+    unsafe fn new(call: Call<T, L>, row_shift: u32) -> Self {
         let Call { thread, seat, .. } = call;
         let next = seat.rank + 1 + (thread.index() >> row_shift);
         let peer = if next < seat.ranks { next } else { next - seat.ranks };
         let row_bytes = (PACK as u32) << row_shift;
         let (start, step) = (thread.block() * row_bytes, thread.blocks() * row_bytes);
         let column = (thread.index() * PACK as u32) & (row_bytes - 1);
-        Self { call, peer, home: peer == seat.rank, start, step, column, row_bytes }
+        let (reducer, home) = (R::new(seat.reduction), peer == seat.rank);
+        Self { call, reducer, peer, home, start, step, column, row_bytes }
+    }
+
+    #[inline(always)]
+    fn piece(offset: u32, bytes: u32) -> Piece {
+        if WHOLE { Piece::WHOLE } else { Piece::at(offset.into(), bytes.into()) }
+    }
+
+    /// The pack at `offset` of the `bytes` at `input`.
+    #[inline(always)]
+    unsafe fn load(self, input: Address, offset: u32, bytes: u32) -> Pack {
+        let pack = Self::piece(offset, bytes).load(self.call.thread, input + u64::from(offset));
+        self.reducer.premultiply(pack)
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, output: Address, offset: u32, bytes: u32, pack: Pack) {
+        Self::piece(offset, bytes).store(self.call.thread, output + u64::from(offset), pack);
     }
 
     /// Where this thread's packs lie in a chunk of `bytes`.
@@ -154,12 +204,12 @@ impl<T: Thread, L: Table> Line<T, L> {
         let (mut first, mut outcome) = ([0; 4], Ok(()));
         if offset < bytes {
             // This load, the counters' and the peer's progress all travel together.
-            first = call.thread.load(input + u64::from(offset));
+            first = self.load(input, offset, bytes);
             if !self.home {
                 outcome = call.wait_for_inbox(self.peer).map(|()| {
                     self.send(0, offset, first);
                     for offset in stride(offset + self.step, bytes, self.step) {
-                        self.send(0, offset, call.thread.load(input + u64::from(offset)));
+                        self.send(0, offset, self.load(input, offset, bytes));
                     }
                 });
             }
@@ -173,7 +223,7 @@ impl<T: Thread, L: Table> Line<T, L> {
     /// Reduces what all ranks have for this one, and gives `sink` each result in every row. All
     /// threads call it.
     #[inline(always)]
-    unsafe fn reduce_all<R: Reducer>(
+    unsafe fn reduce_all(
         self,
         input: Address,
         first: Pack,
@@ -188,7 +238,7 @@ impl<T: Thread, L: Table> Line<T, L> {
             let mut outcome = Ok(());
             if offset < bytes {
                 outcome = self
-                    .take(input, first, offset)
+                    .take(input, first, offset, bytes)
                     .map(|pack| thread.store_shared(seat_of(self.peer), pack));
             }
             // Every row's pack is in. The other half, read before this barrier, is free again.
@@ -196,11 +246,8 @@ impl<T: Thread, L: Table> Line<T, L> {
             // A pack has come from this block of every peer, and no other block is waited for.
             thread.admit_next();
             if offset < bytes {
-                let reducer = R::new(seat.reduction);
-                sink(
-                    offset,
-                    reducer.fold(seat.ranks, |rank| thread.load_shared(seat_of(rank)), true),
-                );
+                let operand = |rank| (thread.load_shared(seat_of(rank)), false);
+                sink(offset, self.reducer.fold(seat.ranks, operand, true));
             }
             half ^= thread.threads() * PACK as u32;
         }
@@ -209,11 +256,11 @@ impl<T: Thread, L: Table> Line<T, L> {
 
     /// The pack that this row's rank has for this one in the first exchange.
     #[inline(always)]
-    unsafe fn take(self, input: Address, first: Pack, offset: u32) -> Waited<Pack> {
+    unsafe fn take(self, input: Address, first: Pack, offset: u32, bytes: u32) -> Waited<Pack> {
         match self.home {
             false => self.receive(0, offset),
             true if offset < self.step => Ok(first),
-            true => Ok(self.call.thread.load(input + u64::from(offset))),
+            true => Ok(self.load(input, offset, bytes)),
         }
     }
 

@@ -11,10 +11,23 @@ use super::{Address, PACK, Pack, Thread};
 /// Loads that each thread has in flight.
 const LOADS: usize = 8;
 
+/// Marks the address of a source that is this rank's own input.
+pub const OWN: u64 = 1 << 63;
+/// Marks the address of a source that is already the reduction of several ranks' inputs.
+pub const PARTIAL: u64 = 1 << 62;
+/// What is left of an address without its marks. No processor has addresses that wide.
+const UNMARKED: u64 = u64::MAX >> 4;
+
+/// The bytes of each source that one warp has in flight.
+#[inline(always)]
+pub fn tile_bytes(sources: u32, warp: u32) -> u32 {
+    (LOADS as u32 / sources.next_power_of_two()).max(1) * warp * PACK as u32
+}
+
 /// The reduction of `sources` ranges, stored to `targets` ranges.
 #[derive(Clone, Copy)]
 pub struct Sweep<A> {
-    /// Where each range starts: the sources first, and then the targets.
+    /// Where each range starts, with its marks: the sources first, and then the targets.
     pub address: A,
     /// Ranges read.
     pub sources: u32,
@@ -22,7 +35,7 @@ pub struct Sweep<A> {
     pub targets: u32,
     /// The length of every range.
     pub bytes: u64,
-    /// Whether every range starts on a pack's boundary.
+    /// Whether every range starts on a pack's boundary. No other rank need know.
     pub aligned: bool,
     /// Whether the result holds every rank's contribution.
     pub completes: bool,
@@ -80,10 +93,11 @@ impl<A: Fn(u32) -> Address> Sweep<A> {
         for offset in stride(first.into(), end, u64::from(crew.size / T::WARP * tile)) {
             let left = (end - offset).min(tile.into()) as u32;
             let inside = |r: usize| r == 0 || r as u32 * row < left;
-            let at = |range: u32| (self.address)(range) + offset;
+            let mut marks = [0; WIDTH];
             for source in 0..WIDTH {
                 if exists(source) {
-                    let at = at(source as u32);
+                    marks[source] = (self.address)(source as u32);
+                    let at = (marks[source] & UNMARKED) + offset;
                     for r in 0..rows {
                         if inside(r) {
                             // SAFETY: the pack lies inside the range.
@@ -93,18 +107,25 @@ impl<A: Fn(u32) -> Address> Sweep<A> {
                     }
                 }
             }
-            // A copy skips the reducer, which need not keep every bit of a NaN.
-            for r in 0..if WIDTH > 1 { rows } else { 0 } {
-                let mut total = reducer.start(packs[r]);
+            for r in 0..rows {
+                let (first, partial) = operand(reducer, packs[r], marks[0]);
+                // A copy skips the reducer, which need not keep every bit of a NaN.
+                if WIDTH == 1 {
+                    packs[r] = first;
+                    continue;
+                }
+                let mut total = reducer.start(first, partial);
                 for source in 1..WIDTH {
                     if exists(source) {
-                        total = reducer.add(total, packs[source * rows + r]);
+                        let (pack, partial) =
+                            operand(reducer, packs[source * rows + r], marks[source]);
+                        total = reducer.add(total, pack, partial);
                     }
                 }
                 packs[r] = reducer.finish(total, self.completes);
             }
             for target in stride(self.sources, self.sources + self.targets, 1) {
-                let at = at(target);
+                let at = (self.address)(target) + offset;
                 for r in 0..rows {
                     if inside(r) {
                         // SAFETY: as for the loads.
@@ -118,10 +139,13 @@ impl<A: Fn(u32) -> Address> Sweep<A> {
     /// Handles one pack at any alignment, or what is left of one at the end.
     #[inline(always)]
     unsafe fn one_piece<T: Thread>(&self, thread: T, offset: u64, reducer: impl Reducer) {
-        let piece = Piece::at(offset, self.bytes, self.aligned);
+        let piece = Piece::at(offset, self.bytes);
         // SAFETY: the piece lies inside every range.
         unsafe {
-            let source = |source| piece.load(thread, (self.address)(source) + offset);
+            let source = |source| {
+                let marked = (self.address)(source);
+                operand(reducer, piece.load(thread, (marked & UNMARKED) + offset), marked)
+            };
             let pack = reducer.fold(self.sources, source, self.completes);
             for target in stride(self.sources, self.sources + self.targets, 1) {
                 piece.store(thread, (self.address)(target) + offset, pack);
@@ -130,10 +154,17 @@ impl<A: Fn(u32) -> Address> Sweep<A> {
     }
 }
 
+/// A pack from the source at `marked`, and whether it is partial.
+#[inline(always)]
+fn operand(reducer: impl Reducer, pack: Pack, marked: u64) -> (Pack, bool) {
+    (if marked & OWN != 0 { reducer.premultiply(pack) } else { pack }, marked & PARTIAL != 0)
+}
+
 /// One thread's piece of a range: a pack that may be misaligned or cut short.
 #[derive(Clone, Copy)]
 pub struct Piece {
     bytes: u32,
+    /// Whether it is known to be an aligned pack, wherever it lies.
     whole: bool,
 }
 
@@ -143,9 +174,13 @@ impl Piece {
 
     /// The piece at `offset` of a range that is longer than that.
     #[inline(always)]
-    pub fn at(offset: u64, range_bytes: u64, aligned: bool) -> Self {
-        let bytes = (range_bytes - offset).min(PACK);
-        Self { bytes: bytes as u32, whole: aligned && bytes == PACK }
+    pub fn at(offset: u64, range_bytes: u64) -> Self {
+        Self { bytes: (range_bytes - offset).min(PACK) as u32, whole: false }
+    }
+
+    #[inline(always)]
+    fn is_whole(self, at: Address) -> bool {
+        self.whole || self.bytes == PACK as u32 && at.is_multiple_of(PACK)
     }
 
     /// Reads the piece, padded with zeros.
@@ -155,7 +190,7 @@ impl Piece {
     #[inline(always)]
     pub unsafe fn load(self, thread: impl Thread, at: Address) -> Pack {
         // SAFETY: the caller vouches for the piece.
-        unsafe { if self.whole { thread.load(at) } else { split(load_ragged(at, self.bytes)) } }
+        unsafe { if self.is_whole(at) { thread.load(at) } else { split(load_ragged(at, self.bytes)) } }
     }
 
     /// Writes the piece, and nothing beyond it.
@@ -166,7 +201,7 @@ impl Piece {
     pub unsafe fn store(self, thread: impl Thread, at: Address, pack: Pack) {
         // SAFETY: the caller vouches for the piece.
         unsafe {
-            if self.whole {
+            if self.is_whole(at) {
                 thread.store(at, pack)
             } else {
                 store_ragged(at, self.bytes, joined(pack))
@@ -176,7 +211,7 @@ impl Piece {
 }
 
 #[inline(never)]
-unsafe fn load_ragged(at: Address, bytes: u32) -> u128 {
+pub(super) unsafe fn load_ragged(at: Address, bytes: u32) -> u128 {
     // SAFETY: the caller vouches for the bytes, and words are read only where they are aligned.
     unsafe {
         if bytes == 16 && at.is_multiple_of(4) {

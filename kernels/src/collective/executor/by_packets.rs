@@ -43,9 +43,9 @@ impl Run {
                 Some(team) if self.aligned && self.part_bytes.is_multiple_of(PACK) => {
                     self.hops(call, team, reducer, |_| Piece::WHOLE)
                 }
-                Some(team) => self.hops(call, team, reducer, |at| {
-                    Piece::at(at.into(), self.part_bytes, self.aligned)
-                }),
+                Some(team) => {
+                    self.hops(call, team, reducer, |at| Piece::at(at.into(), self.part_bytes))
+                }
             }
         }
     }
@@ -65,7 +65,7 @@ impl Run {
         let room = packets::room_for(chunk_bytes);
         let [first, step] = [stripe * crew.size + crew.member, self.stripes * crew.size]
             .map(|packs| packs * PACK as u32);
-        let (mut total, mut result) = (reducer.start([0; 4]), [0; 4]);
+        let (mut total, mut result) = (reducer.start([0; 4], true), [0; 4]);
 
         for offset in stride(first, chunk_bytes, step) {
             let place = call.inbox() + packets::place_of(offset);
@@ -88,22 +88,27 @@ impl Run {
                     if loads {
                         let buffer = if does(Hop::LOADS_INPUT) { self.input } else { self.output };
                         own = piece(at).load(thread, buffer + in_part(hop.loaded));
+                        if does(Hop::LOADS_INPUT) {
+                            own = reducer.premultiply(own);
+                        }
                     }
                     if receives {
                         theirs =
                             call.receive(hop.from + in_inbox(hop.received), hop.sender.into())?;
                     }
                     let first = if loads { own } else { theirs };
+                    let partial =
+                        does(if loads { Hop::LOADS_PARTIAL } else { Hop::RECEIVES_PARTIAL });
                     if does(Hop::COPIES) {
                         result = first;
                     } else if loads || receives {
                         total = if does(Hop::CONTINUES) {
-                            reducer.add(total, first)
+                            reducer.add(total, first, partial)
                         } else {
-                            reducer.start(first)
+                            reducer.start(first, partial)
                         };
                         if loads && receives {
-                            total = reducer.add(total, theirs);
+                            total = reducer.add(total, theirs, does(Hop::RECEIVES_PARTIAL));
                         }
                         result = reducer.finish(total, does(Hop::COMPLETES));
                     }

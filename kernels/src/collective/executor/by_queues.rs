@@ -47,7 +47,7 @@ impl Run {
             let call = Call::begin(thread, seat, links);
             program::fetch(thread, self.program, self.program_bytes);
             // The program is complete, and all have read the counters.
-            thread.sync(0, thread.threads(), true);
+            call.agree(0, thread.threads(), call.alive())?;
             call.announce();
             let Some(team) = self.team(thread) else { return Ok(()) };
             free_queues(call, team);
@@ -133,11 +133,12 @@ impl Run {
     fn address(&self, operand: Operand, team: Team, round: Round, chunk: u64) -> Address {
         let slot = team.stripe * self.depth + (round.message(operand) as u32 & (self.depth - 1));
         let in_buffer = u64::from(operand.index) * self.part_bytes + chunk + round.offset;
-        match operand.kind {
-            Operand::INPUT => self.input + in_buffer,
-            Operand::OUTPUT => self.output + in_buffer,
-            _ => operand.data + u64::from(slot * u32::from(operand.width) * self.slot_bytes),
-        }
+        operand.data
+            + match operand.kind {
+                Operand::INPUT => self.input + in_buffer,
+                Operand::OUTPUT => self.output + in_buffer,
+                _ => u64::from(slot * u32::from(operand.width) * self.slot_bytes),
+            }
     }
 }
 

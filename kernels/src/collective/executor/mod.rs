@@ -53,7 +53,7 @@ pub struct Run {
     pub slot_bytes: u32,
     /// Slots in a queue: a power of two.
     pub depth: u32,
-    /// Whether every part of both buffers starts on a pack's boundary.
+    /// Whether every part of both buffers starts on a pack's boundary. No other rank need know.
     pub aligned: bool,
 }
 

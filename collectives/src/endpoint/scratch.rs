@@ -3,14 +3,16 @@
 //! All that a rank polls or reads lies with that rank: in its own memory for writers that can
 //! reach it, and in pinned host memory for the others. Ranks are known here by their seats.
 
-use gpulab_kernels::collective::PACK;
+use std::sync::Arc;
+use std::time::Duration;
+
 use gpulab_kernels::collective::call::{INBOX, INBOXES, MAX_INBOX_BYTES};
 use itertools::Itertools;
 
-use crate::device::Memory;
-use crate::fabric::{Fabric, Kind};
-use crate::group::Group;
-use crate::{Buffer, Result};
+use super::{Fabric, Kind, share_memory};
+use crate::Result;
+use crate::bootstrap::Bootstrap;
+use crate::device::{Device, Memory};
 
 const MIB: u64 = 1 << 20;
 
@@ -20,10 +22,6 @@ pub(crate) struct Scratch {
     pub inbox_bytes: u64,
     /// Bytes in one pool of queue slots.
     pub pool_bytes: u64,
-    /// Each rank's counters.
-    pub counters: Buffer,
-    /// Where messages that NCCL carries wait, once a plan has any.
-    pub staging: Option<Buffer>,
     /// For each rank and each peer, the mailbox from that peer and then the one to it.
     pub links: Vec<Vec<u64>>,
     /// For each reader and each writer, the pool that the writer fills.
@@ -32,8 +30,13 @@ pub(crate) struct Scratch {
 }
 
 impl Scratch {
-    pub fn new(group: &Group, fabric: &Fabric) -> Result<Self> {
-        let ranks = group.island.len();
+    pub fn new(
+        bootstrap: &Arc<Bootstrap>,
+        device: &dyn Device,
+        fabric: &Fabric,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (ranks, seat) = (fabric.island.len(), fabric.seat(bootstrap.rank));
         let (all_inboxes, pool_bytes) = match fabric.kind {
             Kind::Host => (MIB, 4 * MIB),
             // A rank may need a pool of each kind, and pinning memory takes time.
@@ -46,38 +49,34 @@ impl Scratch {
 
         let mut mailboxes = vec![vec![0; ranks]; ranks];
         let (mut pools, mut memory) = (mailboxes.clone(), Vec::new());
-        let area_bytes = |writers: usize| (pool_bytes + writers as u64 * mailbox_bytes) as usize;
-        // Processes allocate together, and each gets a view of every area in its island.
-        let bytes = if ranks > 1 { area_bytes(ranks - 1) } else { 0 };
-        let mut shared = group.process.map(|_| group.alloc(bytes)).transpose()?;
-        for (reader, &rank) in group.island.iter().enumerate() {
-            for near in [true, false] {
-                let reaches =
-                    |&writer: &usize| writer != reader && fabric.reaches[writer][reader] == near;
-                let writers = (0..ranks).filter(reaches).collect_vec();
-                if writers.is_empty() {
-                    continue;
+        // Only a process that holds every rank can have writers that are out of reach.
+        for near in [true, false].into_iter().take(1 + usize::from(fabric.kind == Kind::Staged)) {
+            let writers = |reader: usize| {
+                let is_one = |&writer: &usize| writer != reader && fabric.reaches[writer][reader] == near;
+                (0..ranks).filter(is_one).collect_vec()
+            };
+            let bytes = pool_bytes + writers(seat).len() as u64 * mailbox_bytes;
+            let alloc = |bytes| match near {
+                _ if writers(seat).is_empty() => Ok(Memory::Elsewhere),
+                true => device.alloc(bytes),
+                false => device.alloc_on_host(bytes),
+            };
+            let (areas, _) = share_memory(bootstrap, &fabric.island, bytes as usize, alloc, timeout)?;
+            for (reader, &rank) in fabric.island.iter().enumerate() {
+                for (place, writer) in (0..).zip(writers(reader)) {
+                    let area = areas[rank].address();
+                    pools[reader][writer] = area;
+                    mailboxes[reader][writer] = area + pool_bytes + place * mailbox_bytes;
                 }
-                let area = match &mut shared {
-                    Some(all) => std::mem::replace(&mut all.memories[rank], Memory::Elsewhere),
-                    None if near => group.device(rank).alloc(area_bytes(writers.len()))?,
-                    None => group.device(rank).alloc_on_host(area_bytes(writers.len()))?,
-                };
-                for (place, writer) in (0..).zip(writers) {
-                    pools[reader][writer] = area.address();
-                    mailboxes[reader][writer] = area.address() + pool_bytes + place * mailbox_bytes;
-                }
-                memory.push(area);
             }
+            memory.extend(areas);
         }
 
         let links_of = |rank: usize| {
             (0..ranks).flat_map(|peer| [mailboxes[rank][peer], mailboxes[peer][rank]]).collect()
         };
-        let counter_bytes = (u64::from(fabric.grid.blocks) * PACK) as usize;
-        let counters = group.alloc_private(counter_bytes)?;
         let links = (0..ranks).map(links_of).collect();
-        Ok(Self { inbox_bytes, pool_bytes, counters, staging: None, links, pools, _memory: memory })
+        Ok(Self { inbox_bytes, pool_bytes, links, pools, _memory: memory })
     }
 
     /// The mailbox that `writer` writes and `reader` reads.
