@@ -147,7 +147,10 @@ impl<'a> Rank<'a> {
                 "ranks {own_rank} and {rank} made different calls: all must run the same plans, on \
                  the same spans and counts"
             );
-            Ok(values.chunks_exact(size_of::<T>().max(1)).map(bytemuck::pod_read_unaligned).collect())
+            Ok(values
+                .chunks_exact(size_of::<T>().max(1))
+                .map(bytemuck::pod_read_unaligned)
+                .collect())
         };
         all.iter().enumerate().map(of).collect()
     }

@@ -52,7 +52,10 @@ pub(crate) enum Others {
     /// In the other processes of a job.
     Job(Process),
     /// Anywhere on this node.
-    Node { id: UniqueId, rank: usize },
+    Node {
+        id: UniqueId,
+        rank: usize,
+    },
 }
 
 /// How long ranks wait to meet: longer than any wait for a kernel, whose error says more.

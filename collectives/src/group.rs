@@ -37,7 +37,9 @@ impl Group {
             None => vec![None; config.ranks],
         };
         let bootstraps = match config.others {
-            Others::None => Bootstrap::of_threads(&gpus, config.meeting()).into_iter().map(Arc::new).collect(),
+            Others::None => {
+                Bootstrap::of_threads(&gpus, config.meeting()).into_iter().map(Arc::new).collect()
+            }
             Others::Job(process) => vec![process.0.clone()],
             Others::Node { id, rank } => {
                 let gpu = gpus[0].clone();
@@ -171,14 +173,20 @@ impl Group {
         self.agree(|| "run its ranks".into())?;
         let first_failure = Mutex::new(None);
         let run = |endpoint: &Endpoint| {
-            let work = || work(endpoint.rank).and_then(|value| Ok(endpoint.synchronize().map(|()| value)?));
+            let work = || {
+                work(endpoint.rank).and_then(|value| Ok(endpoint.synchronize().map(|()| value)?))
+            };
             let failure = match panic::catch_unwind(AssertUnwindSafe(work)) {
                 Ok(Ok(value)) => return Ok(Some(value)),
                 Ok(Err(error)) => Ok(error),
                 Err(panic) => Err(panic),
             };
             lock(&first_failure).get_or_insert(failure);
-            let why = endpoint.watch.health().err().map_or("its program's error".into(), |why| why.to_string());
+            let why = endpoint
+                .watch
+                .health()
+                .err()
+                .map_or("its program's error".into(), |why| why.to_string());
             self.endpoints.iter().for_each(|endpoint| endpoint.abort(&why));
             // Its kernels now end at once, and must do so before their buffers can go.
             _ = endpoint.device.synchronize(Duration::from_secs(1));
@@ -273,7 +281,8 @@ fn at_once<I: Send, T: Send>(
         joined.map(|value| value.unwrap_or_else(|it| panic::resume_unwind(it))).collect_vec()
     });
     let (values, errors): (_, Vec<_>) = outcomes.into_iter().partition_result();
-    let hearsay = |error: &Error| (matches!(error, Error::Abandoned), !matches!(error, Error::Runtime(_)));
+    let hearsay =
+        |error: &Error| (matches!(error, Error::Abandoned), !matches!(error, Error::Runtime(_)));
     errors.into_iter().min_by_key(hearsay).map_or(Ok(values), Err)
 }
 
@@ -281,7 +290,8 @@ fn at_once<I: Send, T: Send>(
 fn require_hardware_queues(bootstrap: &Bootstrap) -> Result<()> {
     let queues = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok().and_then(|n| n.parse().ok());
     let local = (0..bootstrap.ranks()).filter(|&rank| bootstrap.is_local(rank));
-    let sharing = local.filter_map(|rank| Some(bootstrap.peers[rank].gpu.as_ref()?.ordinal)).counts();
+    let sharing =
+        local.filter_map(|rank| Some(bootstrap.peers[rank].gpu.as_ref()?.ordinal)).counts();
     require!(
         queues.is_none_or(|queues| sharing.into_values().all(|ranks| ranks <= queues)),
         "ranks that share a GPU need a hardware queue each; set CUDA_DEVICE_MAX_CONNECTIONS=32"

@@ -1,6 +1,9 @@
 //! Collective algorithms as data, verified and run on GPUs or CPU threads.
 //!
-//! Make a [`Communicator`], allocate [`Buffer`]s, prepare a [`Plan`], and run it on every [`Rank`]:
+//! There are two ways in, to the same kernels. A [`Comm`] is one rank, and runs calls on your own
+//! pointers and streams, as NCCL does. A [`Communicator`] owns its ranks' threads, streams and
+//! buffers, and so is safe. Make one, allocate [`Buffer`]s, prepare a [`Plan`], and run it on every
+//! [`Rank`]:
 //!
 //! ```
 //! use gpulab_collectives::{Collective, Communicator, Config, DataType, Spec};
@@ -25,13 +28,15 @@
 //! [`schedule`] is for writing an algorithm of your own, and [`algorithms`] has the built-in ones.
 
 pub mod algorithms;
+mod bootstrap;
 mod buffer;
 mod collective;
+mod comm;
 mod communicator;
 mod config;
 mod device;
+mod endpoint;
 mod error;
-mod fabric;
 mod group;
 pub mod model;
 mod plan;
@@ -39,16 +44,18 @@ mod process;
 #[doc(hidden)]
 pub mod race;
 pub mod schedule;
-mod scratch;
 #[cfg(test)]
 mod tests;
 mod types;
 
+pub use bootstrap::UniqueId;
 pub use buffer::{Buffer, Span};
 pub use collective::Collective;
+pub use comm::{Call, Comm, Message, Monitor};
 pub use communicator::{Communicator, Rank};
 pub use config::{Config, Transport};
 pub use error::{Error, Result};
+pub use gpulab_kernels::collective::reduce::Scalar;
 pub use plan::{Choice, Method, Plan, Rule, Spec};
 pub use process::Process;
 pub use types::{DataType, Operator};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUresult};
 
 use crate::error::{check, on_drop};
-use crate::{Attribute, GpuInfo, Result, driver};
+use crate::{Attribute, GpuInfo, Guest, Result, driver};
 
 /// A handle on one GPU's primary context.
 ///
@@ -70,6 +70,11 @@ impl Gpu {
     pub fn bind(&self) -> Result<()> {
         // SAFETY: the context lives as long as `self`.
         unsafe { cu!(cuCtxSetCurrent(self.0.handle)) }
+    }
+
+    /// For a destructor: frees something of this GPU's, and leaves the thread's context as it was.
+    pub(crate) fn release(&self, free: impl FnOnce() -> Result<()>) {
+        on_drop(Guest::enter().and_then(|_guest| self.bind().and_then(|()| free())));
     }
 
     /// Device memory that nobody has allocated, in bytes.

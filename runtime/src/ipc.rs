@@ -3,7 +3,7 @@
 use cudarc::driver::sys::{CUipcMem_flags, CUipcMemHandle, CUresult};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{check, on_drop};
+use crate::error::check;
 use crate::{Gpu, Result};
 
 /// What another process needs to open an allocation.
@@ -65,6 +65,6 @@ impl IpcMemory {
 impl Drop for IpcMemory {
     fn drop(&mut self) {
         // SAFETY: the mapping is ours, and whoever queued work on it has waited for that.
-        on_drop(self.gpu.bind().and_then(|()| unsafe { cu!(cuIpcCloseMemHandle(self.start)) }));
+        self.gpu.release(|| unsafe { cu!(cuIpcCloseMemHandle(self.start)) });
     }
 }

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 
 use cudarc::driver::sys::{self, CUresult};
 
-use crate::error::{check, on_drop};
+use crate::error::check;
 use crate::{Error, Gpu, Result};
 
 /// Memory on a GPU. Unlike pooled memory, it is open to every peer that has access enabled.
@@ -53,7 +53,7 @@ impl DeviceMemory {
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
         // SAFETY: the allocation is ours, and the driver lets queued work finish first.
-        on_drop(self.gpu.bind().and_then(|()| unsafe { cu!(cuMemFree_v2(self.address)) }));
+        self.gpu.release(|| unsafe { cu!(cuMemFree_v2(self.address)) });
     }
 }
 
@@ -123,7 +123,7 @@ impl Drop for PinnedMemory {
     fn drop(&mut self) {
         let host = self.host.as_ptr().cast();
         // SAFETY: the allocation is ours, and the driver lets queued work finish first.
-        on_drop(self.gpu.bind().and_then(|()| unsafe { cu!(cuMemFreeHost(host)) }));
+        self.gpu.release(|| unsafe { cu!(cuMemFreeHost(host)) });
     }
 }
 

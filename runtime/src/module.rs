@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
 use gpulab_kernels::Ptx;
 
-use crate::error::{describe, on_drop};
+use crate::error::describe;
 use crate::{Error, Gpu, Result, driver_version};
 
 /// Code loaded on one GPU.
@@ -84,7 +84,7 @@ impl Module {
 impl Drop for Loaded {
     fn drop(&mut self) {
         // SAFETY: every `Kernel` holds its module, so none is left.
-        on_drop(self.gpu.bind().and_then(|()| unsafe { cu!(cuModuleUnload(self.handle)) }));
+        self.gpu.release(|| unsafe { cu!(cuModuleUnload(self.handle)) });
     }
 }
 

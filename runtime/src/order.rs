@@ -87,7 +87,8 @@ impl Order {
     fn end(&mut self, stream: &Stream, known: Option<usize>) -> Result<()> {
         let Some((id, graph, nodes)) = capture_of(stream)? else { return Ok(()) };
         let last = known.and_then(|known| self.captures.remove(known));
-        let (mut record, done) = (last.as_ref().map_or(ptr::null_mut(), |it| it.record), &self.done);
+        let (mut record, done) =
+            (last.as_ref().map_or(ptr::null_mut(), |it| it.record), &self.done);
         // SAFETY: a graph that is being captured may gain nodes and lose edges.
         unsafe {
             match last {
@@ -120,7 +121,14 @@ fn capture_of(stream: &Stream) -> Result<Option<(u64, CUgraph, Vec<CUgraphNode>)
     // SAFETY: writes its results, of which the list is valid until the stream's next call.
     unsafe {
         let stream = stream.handle;
-        cu!(cuStreamGetCaptureInfo_v2(stream, &mut status, &mut id, &mut graph, &mut nodes, &mut count))?;
+        cu!(cuStreamGetCaptureInfo_v2(
+            stream,
+            &mut status,
+            &mut id,
+            &mut graph,
+            &mut nodes,
+            &mut count
+        ))?;
         let nodes = || (0..count).map(|i| *nodes.add(i)).collect();
         Ok((status != CU_STREAM_CAPTURE_STATUS_NONE).then(|| (id, graph, nodes())))
     }

@@ -29,7 +29,7 @@ macro_rules! handle {
         impl Drop for $name {
             fn drop(&mut self) {
                 // SAFETY: the handle is ours, and the driver lets queued work finish first.
-                on_drop(self.gpu.bind().and_then(|()| unsafe { cu!($destroy(self.handle)) }));
+                self.gpu.release(|| unsafe { cu!($destroy(self.handle)) });
             }
         }
     };

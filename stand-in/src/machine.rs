@@ -70,6 +70,8 @@ pub enum Fault {
     LosesStores { from: usize, to: usize },
     /// Any direct access by `from` to `to`'s memory never ends.
     Hangs { from: usize, to: usize },
+    /// `from` is offered peer access to `to`, but enabling it fails.
+    CannotMap { from: usize, to: usize },
     /// The last bit of every transfer of 4 KiB or more that the GPU makes is flipped.
     FlipsABit { gpu: usize },
     /// NCCL is version 2.28, which lets no two ranks share a GPU.

@@ -83,7 +83,7 @@ impl Algorithm {
         self.row().1.contains(&collective)
     }
 
-    /// Whether it may run on the ranks' own buffers, with no queues between them.
+    /// Whether its schedule comes to jobs on the ranks' own buffers, with no queues between them.
     pub(crate) fn is_direct(self) -> bool {
         matches!(self, Self::OneShot | Self::TwoShot)
     }

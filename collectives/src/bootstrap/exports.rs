@@ -81,7 +81,8 @@ impl Bootstrap {
         let handle = exports.and_then(|gpu| IpcHandle::of(gpu, own.address(), bytes).ok());
         if gpu.is_some() {
             lock(&self.exports).live.insert(number);
-            own = Memory::Exported(Exported { memory: own, number, bootstrap: self.clone() }.into());
+            own =
+                Memory::Exported(Exported { memory: own, number, bootstrap: self.clone() }.into());
         }
         let key = KEYS.fetch_add(1, Relaxed);
         lock(&OFFERED).insert(key, own.into());
@@ -94,7 +95,10 @@ impl Bootstrap {
                 return lock(&OFFERED).get(&key).cloned().map(Memory::Shared);
             }
             let opened = IpcMemory::open(gpu?, handle?);
-            opened.inspect_err(|why| tracing::debug!("rank {rank} is out of reach: {why}")).ok().map(Memory::Imported)
+            opened
+                .inspect_err(|why| tracing::debug!("rank {rank} is out of reach: {why}"))
+                .ok()
+                .map(Memory::Imported)
         };
         let memories = self.share(&(key, handle), timeout).and_then(|offers| {
             let opened = offers.into_iter().enumerate().map(open);

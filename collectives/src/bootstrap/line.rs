@@ -82,13 +82,7 @@ impl Line {
     }
 
     /// Adds the next `row` bytes from every rank to `all`, with zeros past a rank's end.
-    fn extend(
-        &self,
-        all: &mut [Vec<u8>],
-        own: &[u8],
-        row: usize,
-        timeout: Duration,
-    ) -> Result<()> {
+    fn extend(&self, all: &mut [Vec<u8>], own: &[u8], row: usize, timeout: Duration) -> Result<()> {
         self.nccl.with(nccl::Communicator::health)?;
         let (mut mirror, bytes) = (lock(&self.mirror), self.size * row);
         let (rest, table) = (own.get(all[0].len()..).unwrap_or_default(), mirror.as_mut_slice());
@@ -118,7 +112,9 @@ impl Line {
         let start = Instant::now();
         while start.elapsed() < timeout {
             match self.stream.synchronize(LOOK_EVERY) {
-                Err(gpulab_runtime::Error::Timeout { .. }) => self.nccl.with(nccl::Communicator::health)?,
+                Err(gpulab_runtime::Error::Timeout { .. }) => {
+                    self.nccl.with(nccl::Communicator::health)?
+                }
                 outcome => return Ok(outcome?),
             }
         }

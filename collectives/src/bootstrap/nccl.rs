@@ -44,7 +44,9 @@ impl Nccl {
                 Ok(communicator) => return Ok(Self::new(communicator?)),
                 Err(RecvTimeoutError::Timeout) if start.elapsed() < timeout => health()?,
                 Err(_) => {
-                    return Err(Error::Timeout(format!("not all processes came within {timeout:?}")));
+                    return Err(Error::Timeout(format!(
+                        "not all processes came within {timeout:?}"
+                    )));
                 }
             }
         }
@@ -91,7 +93,8 @@ impl Bootstrap {
         let id = self.all_gather(own.as_ref().map_or(&[], |id| id), timeout)?.swap_remove(0);
         let id = id.try_into().ok().map(nccl::Id::from_bytes);
         let place = [self.rank, self.ranks()];
-        let joined = Nccl::join(gpu, id, place, timeout.max(self.timeout), || self.channel.health())?;
+        let joined =
+            Nccl::join(gpu, id, place, timeout.max(self.timeout), || self.channel.health())?;
         self.nccl.get_or_init(|| joined.into());
         Ok(())
     }

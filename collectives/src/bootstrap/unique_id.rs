@@ -36,14 +36,16 @@ impl UniqueId {
     pub fn folder(self) -> io::Result<PathBuf> {
         let name = u128::from_le_bytes(self.on_this_node().0);
         let path = PathBuf::from(format!("/dev/shm/gpulab-{name:032x}"));
-        let named = |why: io::Error| io::Error::new(why.kind(), format!("{}: {why}", path.display()));
+        let named =
+            |why: io::Error| io::Error::new(why.kind(), format!("{}: {why}", path.display()));
         match DirBuilder::new().mode(0o700).create(&path) {
             Err(why) if why.kind() != ErrorKind::AlreadyExists => return Err(named(why)),
             _ => {}
         }
         let found = path.symlink_metadata().map_err(named)?;
         // SAFETY: it only reads the process's credentials.
-        if !found.is_dir() || found.uid() != unsafe { libc::geteuid() } || found.mode() & 0o77 != 0 {
+        if !found.is_dir() || found.uid() != unsafe { libc::geteuid() } || found.mode() & 0o77 != 0
+        {
             return Err(named(io::Error::other("it is not a folder of this user's alone")));
         }
         Ok(path)

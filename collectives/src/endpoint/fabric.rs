@@ -68,13 +68,20 @@ impl Fabric {
             false => Ok(!matches!(opened[peer], Memory::Elsewhere)),
         };
         let own = all.iter().enumerate().map(reach).collect::<Result<Vec<_>>>();
-        let own = bootstrap.all_ok(own.and_then(|own| Ok((own, blocks(&all, config)?))), config.meeting())?;
-        let (reaches, counts): (Vec<_>, Vec<_>) = bootstrap.share(&own, config.meeting())?.into_iter().unzip();
+        let own = bootstrap
+            .all_ok(own.and_then(|own| Ok((own, blocks(&all, config)?))), config.meeting())?;
+        let (reaches, counts): (Vec<_>, Vec<_>) =
+            bootstrap.share(&own, config.meeting())?.into_iter().unzip();
         let blocks = counts.into_iter().fold(own.1, u32::min);
         let grid = Grid { blocks, threads: MAX_THREADS, warp: 32, stripes: u32::MAX };
 
         let islands = islands(bootstrap, &all, &reaches, config.transport)?;
-        let island = islands.iter().filter(|ranks| ranks.contains(&bootstrap.rank)).flatten().copied().collect_vec();
+        let island = islands
+            .iter()
+            .filter(|ranks| ranks.contains(&bootstrap.rank))
+            .flatten()
+            .copied()
+            .collect_vec();
         let ranks = island.len();
         let gpus = island.iter().map(|&rank| all[rank]).collect_vec();
         let row = |&from: &usize| island.iter().map(|&to| reaches[from][to]).collect_vec();
@@ -139,7 +146,9 @@ fn islands(
         iproduct!(node, node).map(|(&from, &to)| (from, to)).find(|&(from, to)| !reaches[from][to])
     };
     let alone = !bootstrap.spans_processes(&bootstrap.nodes.concat());
-    if let (Some((from, to)), Transport::Peer) = (bootstrap.nodes.iter().find_map(closed), transport) {
+    if let (Some((from, to)), Transport::Peer) =
+        (bootstrap.nodes.iter().find_map(closed), transport)
+    {
         let [from, to] = [from, to].map(|rank| match alone {
             true => format!("GPU {}", gpus[rank].ordinal),
             false => format!("rank {rank}"),

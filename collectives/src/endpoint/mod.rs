@@ -12,7 +12,8 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use gpulab_kernels::collective::PACK;
-use gpulab_kernels::collective::call::Seat;
+use gpulab_kernels::collective::call::{FLAGS, Seat};
+use gpulab_kernels::collective::direct::{self, Direct};
 use gpulab_kernels::collective::reduce::Reduction;
 use gpulab_runtime::{Order, Stream};
 
@@ -22,7 +23,7 @@ pub(crate) use self::programs::Program;
 pub(crate) use self::scratch::Scratch;
 pub(crate) use self::watch::Watch;
 use crate::bootstrap::{Bootstrap, Nccl, lock};
-use crate::device::{Device, Memory};
+use crate::device::{Blocks, Device, Launch, Memory, Work};
 use crate::error::require;
 use crate::{Config, Error, Result};
 
@@ -56,7 +57,7 @@ impl Endpoint {
         watch: Option<Arc<Watch>>,
     ) -> Result<Self> {
         let (rank, timeout, meeting) = (bootstrap.rank, config.patience, config.meeting());
-        let bytes = (1 + gpulab_kernels::collective::call::FLAGS as usize) * PACK as usize;
+        let bytes = (1 + FLAGS as usize) * PACK as usize;
         let alloc = |bytes| device.alloc(bytes);
         let (counters, _) = bootstrap.exchange(bytes, alloc, bootstrap.node(), meeting)?;
         let fabric = Fabric::join(&bootstrap, &counters, config)?;
@@ -69,7 +70,21 @@ impl Endpoint {
         let order = order.transpose()?.map(Mutex::new);
         bootstrap.report_to(Some(watch.clone()));
         let (seat, (rail, staging, arena)) = (fabric.seat(rank), Default::default());
-        Ok(Self { rank, seat, fabric, scratch, watch, timeout, rail, staging, counters, arena, order, device, bootstrap })
+        Ok(Self {
+            rank,
+            seat,
+            fabric,
+            scratch,
+            watch,
+            timeout,
+            rail,
+            staging,
+            counters,
+            arena,
+            order,
+            device,
+            bootstrap,
+        })
     }
 
     pub fn ranks(&self) -> usize {
@@ -107,11 +122,40 @@ impl Endpoint {
     }
 
     /// Makes what `launch` queues on `stream` follow this rank's earlier calls, on any stream.
-    pub fn in_order(&self, stream: Option<&Stream>, launch: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub fn in_order(
+        &self,
+        stream: Option<&Stream>,
+        launch: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         match self.order.as_ref().zip(stream) {
             Some((order, stream)) => lock(order).next(stream, launch),
             None => launch(),
         }
+    }
+
+    /// Holds its own stream until every rank's has come as far. The host does not wait.
+    pub fn line_up(&self) -> Result<()> {
+        let Some(stream) = self.device.stream() else { return Ok(()) };
+        if self.bootstrap.line_up(stream)? {
+            return Ok(());
+        }
+        // The direct kernel with no jobs is two meetings.
+        let direct = Direct {
+            signature: 0,
+            jobs: 0,
+            crew_shift: 0,
+            aligned: true,
+            stores_to_peers: false,
+            completes: true,
+        };
+        let launch = Launch {
+            seat: self.seat(crate::plan::copying(), direct::TICKS),
+            links: &self.scratch.links[self.seat],
+            shape: Blocks { count: 1, threads: self.fabric.grid.threads, shared_bytes: 0 },
+            work: Work::Direct(direct, Vec::new()),
+        };
+        // SAFETY: it touches only the mailboxes.
+        unsafe { self.device.launch(&launch, None) }
     }
 
     /// Whether all of its calls have finished.

@@ -52,7 +52,8 @@ impl Scratch {
         // Only a process that holds every rank can have writers that are out of reach.
         for near in [true, false].into_iter().take(1 + usize::from(fabric.kind == Kind::Staged)) {
             let writers = |reader: usize| {
-                let is_one = |&writer: &usize| writer != reader && fabric.reaches[writer][reader] == near;
+                let is_one =
+                    |&writer: &usize| writer != reader && fabric.reaches[writer][reader] == near;
                 (0..ranks).filter(is_one).collect_vec()
             };
             let bytes = pool_bytes + writers(seat).len() as u64 * mailbox_bytes;
@@ -61,7 +62,8 @@ impl Scratch {
                 true => device.alloc(bytes),
                 false => device.alloc_on_host(bytes),
             };
-            let (areas, _) = share_memory(bootstrap, &fabric.island, bytes as usize, alloc, timeout)?;
+            let (areas, _) =
+                share_memory(bootstrap, &fabric.island, bytes as usize, alloc, timeout)?;
             for (reader, &rank) in fabric.island.iter().enumerate() {
                 for (place, writer) in (0..).zip(writers(reader)) {
                     let area = areas[rank].address();

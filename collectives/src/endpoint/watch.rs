@@ -79,7 +79,9 @@ impl Watch {
         });
         Err(match waits.format(", ").to_string() {
             waits if waits.is_empty() => Error::Abandoned,
-            waits if causes.iter().any(|(_, peer, _)| gone.contains_key(peer)) => Error::Timeout(waits),
+            waits if causes.iter().any(|(_, peer, _)| gone.contains_key(peer)) => {
+                Error::Timeout(waits)
+            }
             waits => Error::Timeout(format!("timed out after {:?}: {waits}", self.timeout)),
         })
     }

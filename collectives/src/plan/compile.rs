@@ -154,10 +154,16 @@ fn hops(Piece { from, to, fact, .. }: &Piece, channels: &Channels, scratch: &Scr
         match end {
             End::Input(part) => open(&mut hops, blank, before, Hop::LOADS_INPUT).loaded = part,
             End::Output(part) => {
-                open(&mut hops, blank, before, Hop::LOADS_OUTPUT | partial(Hop::LOADS_PARTIAL)).loaded = part
+                open(&mut hops, blank, before, Hop::LOADS_OUTPUT | partial(Hop::LOADS_PARTIAL))
+                    .loaded = part
             }
             End::Peer(message) => {
-                let hop = open(&mut hops, blank, Hop::RECEIVES, Hop::RECEIVES | partial(Hop::RECEIVES_PARTIAL));
+                let hop = open(
+                    &mut hops,
+                    blank,
+                    Hop::RECEIVES,
+                    Hop::RECEIVES | partial(Hop::RECEIVES_PARTIAL),
+                );
                 (hop.from, hop.received) = channels.packet(scratch, message);
                 hop.sender = message.ends.0.0 as u16;
             }

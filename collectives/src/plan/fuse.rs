@@ -42,7 +42,8 @@ pub(super) fn shape(schedule: &Schedule) -> Option<Algorithm> {
     let results = |schedule: &Schedule| {
         let jobs = fuse(schedule, Loads::WheneverPossible, false)?;
         let of_rank = |jobs: Vec<Job>| {
-            let each = |Job { sources, targets }| targets.into_iter().map(move |to| (to, sources.clone()));
+            let each =
+                |Job { sources, targets }| targets.into_iter().map(move |to| (to, sources.clone()));
             jobs.into_iter().flat_map(each).sorted().collect_vec()
         };
         Some(jobs.into_iter().map(of_rank).collect_vec())
@@ -50,7 +51,8 @@ pub(super) fn shape(schedule: &Schedule) -> Option<Algorithm> {
     let own = results(schedule)?;
     [Algorithm::OneShot, Algorithm::TwoShot].into_iter().find(|algorithm| {
         let built_in = algorithm.schedule(*collective, *root, &Wiring::full(ranks)).ok();
-        built_in.filter(|it| it.chunks == *chunks).and_then(|it| results(&it)).as_ref() == Some(&own)
+        built_in.filter(|it| it.chunks == *chunks).and_then(|it| results(&it)).as_ref()
+            == Some(&own)
     })
 }
 

@@ -71,7 +71,12 @@ impl Hierarchy {
             (input, output, output + seat as u64 * shard)
         };
         let extent_within = Extent { part_bytes: shard, ..extent };
-        let scatter = Part { extent: extent_within, own: [input, own], peers: &|seat| [of(seat).0, of(seat).2], ..call };
+        let scatter = Part {
+            extent: extent_within,
+            own: [input, own],
+            peers: &|seat| [of(seat).0, of(seat).2],
+            ..call
+        };
         let registered = extent.registered.map(|(_, offsets)| (true, offsets));
         let gather = Part {
             extent: Extent { registered, ..extent_within },

@@ -69,7 +69,8 @@ impl<'a> Launcher<'a> {
         let (Part { extent, reduction, .. }, schedule) = (self.part, &self.prepared.schedule);
         let Reduction { element, operator, .. } = reduction;
         let placement = extent.registered.filter(|_| self.choice.method.is_zero_copy());
-        let call = (schedule.collective, schedule.root, extent.part_bytes, element as u8, operator as u8);
+        let call =
+            (schedule.collective, schedule.root, extent.part_bytes, element as u8, operator as u8);
         let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one((call, placement));
         (digest >> (64 - SIGNATURE_BITS)) as u32
     }
@@ -198,7 +199,8 @@ impl<'a> Launcher<'a> {
     fn direct(&self, rank: usize) -> (Blocks, Work) {
         let Prepared { grid, schedule, .. } = self.prepared;
         let (chunks, part_bytes) = (schedule.chunks, self.part.extent.part_bytes);
-        let jobs = self.prepared.jobs(self.choice, self.part.extent).map_or(&[][..], |jobs| &jobs[rank]);
+        let jobs =
+            self.prepared.jobs(self.choice, self.part.extent).map_or(&[][..], |jobs| &jobs[rank]);
         let start = |chunk: usize| ((chunk % chunks) as u64 * self.chunk_bytes()).min(part_bytes);
 
         let mut table = vec![0; jobs.len()];

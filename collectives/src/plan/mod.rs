@@ -215,7 +215,8 @@ impl Plan {
         let (request, endpoint) = (self.checked(on, count)?, group.endpoint(rank));
         let own = on.addresses(self.spec.collective, rank, request.part_bytes());
         // SAFETY: the buffers have been checked, and outlive the rank's work.
-        unsafe { self.enqueue(endpoint, endpoint.device.stream(), request, own, on.in_place()) }.map(drop)
+        unsafe { self.enqueue(endpoint, endpoint.device.stream(), request, own, on.in_place()) }
+            .map(drop)
     }
 
     /// Queues a rank's part in one call, after its earlier ones. Every call comes through here.
@@ -251,7 +252,8 @@ impl Plan {
         }
         if extent.part_bytes > 0 {
             // SAFETY: the caller vouches for the buffers.
-            endpoint.in_order(stream, || unsafe { route.start(part, choice, (data_type, operator)) })?;
+            endpoint
+                .in_order(stream, || unsafe { route.start(part, choice, (data_type, operator)) })?;
         }
         Ok(Some(choice))
     }

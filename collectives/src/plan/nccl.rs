@@ -6,7 +6,7 @@ use super::Spec;
 use crate::bootstrap::Nccl;
 use crate::endpoint::Endpoint;
 use crate::group::Group;
-use crate::{Collective, Result};
+use crate::{Collective, DataType, Error, Result};
 
 /// Buffer sizes at which NCCL is likely to take each of its algorithms and protocols.
 const WARM_UP_BYTES: [usize; 3] = [4 << 10, 256 << 10, 8 << 20];
@@ -43,7 +43,11 @@ pub(super) fn warm_up(
     let both = group.alloc_private(2 * most)?;
     let each_size = |rank| {
         WARM_UP_BYTES.into_iter().try_for_each(|bytes| {
-            call(group.endpoint(rank), [0, most].map(|offset| both.at(offset).address(rank)), bytes)?;
+            call(
+                group.endpoint(rank),
+                [0, most].map(|offset| both.at(offset).address(rank)),
+                bytes,
+            )?;
             group.synchronize(rank).and_then(|()| group.barrier(rank))
         })
     };
@@ -63,6 +67,20 @@ pub(crate) unsafe fn enqueue(
 ) -> Result<()> {
     let (rank, ranks) = (endpoint.rank, endpoint.ranks());
     let (root, operator) = (spec.root, spec.operator.on_device());
+    let too_old = || {
+        let before_hopper = endpoint
+            .bootstrap
+            .peers
+            .iter()
+            .flat_map(|peer| &peer.gpu)
+            .any(|gpu| gpu.compute_capability.0 < 9);
+        nccl::version() < Some([2, 24, 0]) || before_hopper && spec.collective.reduces()
+    };
+    if matches!(spec.data_type, DataType::F8e4m3 | DataType::F8e5m2) && too_old() {
+        return Err(Error::Unsuited(
+            "NCCL has fp8 from 2.24 on, and reduces it from Hopper on".into(),
+        ));
+    }
     let call = match spec.collective {
         Collective::AllReduce => nccl::Collective::AllReduce(operator),
         Collective::ReduceScatter => nccl::Collective::ReduceScatter(operator),

@@ -115,9 +115,8 @@ impl Prepared {
         }
 
         let queue_programs = upload(group, |rank| programs[rank].clone())?;
-        let packet_programs = upload(group, |rank| {
-            compile::for_packets(&schedule, &channels, scratch, rank)
-        })?;
+        let packet_programs =
+            upload(group, |rank| compile::for_packets(&schedule, &channels, scratch, rank))?;
         let least_room = u64::from(packets::room_for(1));
         let room =
             scratch.inbox_bytes / channels.chunks_per_pair().max(1) / least_room * least_room;
@@ -125,7 +124,8 @@ impl Prepared {
 
         let (shape, direct) = (shape(&schedule), fabric.kind != Kind::Staged);
         let phases = schedule.phases(staged::MAX_PHASES).filter(|phases| {
-            direct && phases.ranks.iter().all(|own| super::staged::words(own) <= staged::TABLE_WORDS)
+            direct
+                && phases.ranks.iter().all(|own| super::staged::words(own) <= staged::TABLE_WORDS)
         });
         let words = |jobs: &Vec<Job>| {
             jobs.iter().map(|job| 1 + job.sources.len() + job.targets.len()).sum::<usize>()

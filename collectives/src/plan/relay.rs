@@ -52,7 +52,9 @@ impl Relay {
 
         group.start_nccl()?;
         for endpoint in group.endpoints().iter().filter(|it| it.staging.get().is_none()) {
-            _ = endpoint.staging.set(endpoint.device.alloc((COUNTER_BYTES + SLOTS_BYTES) as usize)?);
+            _ = endpoint
+                .staging
+                .set(endpoint.device.alloc((COUNTER_BYTES + SLOTS_BYTES) as usize)?);
         }
         let pairs = schedule.messages().map(|(from, to, _)| (from, to)).unique().collect_vec();
         warm_up(group, |endpoint, [input, output], _| {
@@ -83,7 +85,8 @@ impl Relay {
     /// # Safety
     /// The call's buffers are as its extent says, and outlive it.
     pub unsafe fn enqueue(&self, call: Part, choice: Choice) -> Result<()> {
-        let form = self.forms[usize::from(call.in_place)].as_ref().ok_or_else(super::not_in_place)?;
+        let form =
+            self.forms[usize::from(call.in_place)].as_ref().ok_or_else(super::not_in_place)?;
         let staging = call.endpoint.staging.get().expect("it has made the buffer").address();
         let chunk_bytes = call.extent.part_bytes.div_ceil(self.chunks).next_multiple_of(PACK);
         let (rounds, slot_bytes) = (&form[call.endpoint.rank].rounds, self.slice_bytes);
@@ -158,7 +161,8 @@ impl Slice<'_> {
         let seat = Seat { rank: 0, ranks: 1, counters: self.staging, ..seat };
         let job =
             direct::Job { addresses: 1, sources: from.len() as u8, targets: to.len() as u8, bytes };
-        let marks = (0..from.len()).map(|i| source_marks(*fact, i, false)).chain(to.iter().map(|_| 0));
+        let marks =
+            (0..from.len()).map(|i| source_marks(*fact, i, false)).chain(to.iter().map(|_| 0));
         let addresses = from.iter().chain(to).zip(marks);
         let addresses = addresses.map(|(&cell, marks)| self.address(cell, fact.chunk) | marks);
         let direct = Direct {

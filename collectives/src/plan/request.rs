@@ -34,7 +34,9 @@ impl Request<'_> {
     pub fn reduction(&self, ranks: usize) -> Reduction {
         match self.scalar {
             _ if !self.reduces => copying(),
-            Some(scalar) => Reduction::premultiplied(self.data_type.element(), scalar, ranks as u16),
+            Some(scalar) => {
+                Reduction::premultiplied(self.data_type.element(), scalar, ranks as u16)
+            }
             None => self.data_type.reduction(self.operator, ranks),
         }
     }

@@ -33,7 +33,8 @@ pub(super) fn of(spec: &Spec, fabric: &Fabric, wiring: &Wiring) -> Result<Vec<Ru
                 (theirs, count) == (collective, ranks),
                 "the schedule is for {theirs} on {count} ranks, not {collective} on {ranks}"
             );
-            let unnamed = |rule: Rule| Rule { choice: Choice { algorithm: None, ..rule.choice }, ..rule };
+            let unnamed =
+                |rule: Rule| Rule { choice: Choice { algorithm: None, ..rule.choice }, ..rule };
             by_size(fabric, collective, shape(schedule)).into_iter().map(unnamed).collect()
         }
     };

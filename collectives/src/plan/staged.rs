@@ -15,7 +15,8 @@ fn knob(name: &str, usual: u64) -> u64 {
 
 /// The words of the table that one rank's phases take.
 pub(super) fn words(phases: &[Vec<Job>]) -> usize {
-    phases.len() + phases.iter().flatten().map(|job| 1 + job.from.len() + job.to.len()).sum::<usize>()
+    phases.len()
+        + phases.iter().flatten().map(|job| 1 + job.from.len() + job.to.len()).sum::<usize>()
 }
 
 impl Launcher<'_> {
@@ -28,9 +29,14 @@ impl Launcher<'_> {
 
         // A slice costs a fence for each hop, so it should be large. But what is under way must
         // still be in the cache when its turn comes, beside the data that streams through.
-        let room = (fabric.cache_bytes as u64 * knob("K_CACHE", 25) / 100).min(scratch.pool_bytes / turns);
+        let room =
+            (fabric.cache_bytes as u64 * knob("K_CACHE", 25) / 100).min(scratch.pool_bytes / turns);
         // With several rounds, parties that share an SM hide each other's fences.
-        let split = if chunk_bytes * slots > room * knob("K_SPLIT_AT", 100) / 100 { knob("K_SPLIT", 1) as u32 } else { 0 };
+        let split = if chunk_bytes * slots > room * knob("K_SPLIT_AT", 100) / 100 {
+            knob("K_SPLIT", 1) as u32
+        } else {
+            0
+        };
         let party = (grid.threads >> split).max(grid.warp);
         let in_block = grid.threads / party;
         let parties = u64::from(most_blocks * in_block);
@@ -38,7 +44,10 @@ impl Launcher<'_> {
         let largest = (room / slots / parties / row).max(1) * row;
         let rounds = chunk_bytes.div_ceil(parties * largest);
         let unit = if largest >= 16 * row { 8 * row } else { row };
-        let slice_bytes = chunk_bytes.div_ceil(parties * rounds).next_multiple_of(unit.min(knob("K_UNIT", 4096))).min(largest / unit * unit);
+        let slice_bytes = chunk_bytes
+            .div_ceil(parties * rounds)
+            .next_multiple_of(unit.min(knob("K_UNIT", 4096)))
+            .min(largest / unit * unit);
         let count = chunk_bytes.div_ceil(slice_bytes * u64::from(in_block)).min(most_blocks.into());
 
         let party_bytes = (slots * slice_bytes) as u32;
@@ -57,7 +66,8 @@ impl Launcher<'_> {
     }
 
     fn table(&self, phases: &[Vec<Job>], slot_bytes: u64) -> Vec<u64> {
-        let (Endpoint { fabric, scratch, .. }, chunks) = (self.part.endpoint, self.prepared.schedule.chunks);
+        let (Endpoint { fabric, scratch, .. }, chunks) =
+            (self.part.endpoint, self.prepared.schedule.chunks);
         let (part_bytes, chunk_bytes) = (self.part.extent.part_bytes, self.chunk_bytes());
         let mut table = Vec::with_capacity(words(phases));
         table.resize(phases.len() + phases.iter().map(Vec::len).sum::<usize>(), 0);
@@ -65,13 +75,15 @@ impl Launcher<'_> {
         for (number, jobs) in phases.iter().enumerate() {
             let widest = jobs.iter().map(|job| job.from.len()).max().unwrap_or(1);
             let tile_shift = tile_bytes(widest as u32, fabric.grid.warp).max(512).ilog2() as u8;
-            table[number] = Phase { first: header as u8, jobs: jobs.len() as u8, tile_shift }.encode();
+            table[number] =
+                Phase { first: header as u8, jobs: jobs.len() as u8, tile_shift }.encode();
             for Job { from, to, position } in jobs {
                 let start = (*position as u64 * chunk_bytes).min(part_bytes);
                 let address = |cell: &Cell| match *cell {
                     Cell::Own { buffer, chunk } => {
                         let marks = if buffer == 0 { OWN } else { 0 };
-                        (self.part.own[buffer] + (chunk / chunks) as u64 * part_bytes + start) | marks
+                        (self.part.own[buffer] + (chunk / chunks) as u64 * part_bytes + start)
+                            | marks
                     }
                     Cell::Slot { writer, reader, number } => {
                         (scratch.pool(writer, reader) + number as u64 * slot_bytes) | SLOT
@@ -80,11 +92,13 @@ impl Launcher<'_> {
                 let addresses = table.len();
                 table.extend(from.iter().map(address));
                 // In place, a chunk that is only copied may be where it belongs already.
-                let copied = (from.len() == 1 && !self.part.extent.premultiplies).then(|| table[addresses] & !OWN);
+                let copied = (from.len() == 1 && !self.part.extent.premultiplies)
+                    .then(|| table[addresses] & !OWN);
                 table.extend(to.iter().map(address).filter(|&target| Some(target) != copied));
                 let targets = table.len() - addresses - from.len();
                 let bytes = if targets == 0 { 0 } else { (part_bytes - start).min(chunk_bytes) };
-                let [addresses, sources, targets] = [addresses, from.len(), targets].map(|n| n as u8);
+                let [addresses, sources, targets] =
+                    [addresses, from.len(), targets].map(|n| n as u8);
                 table[header] = direct::Job { addresses, sources, targets, bytes }.encode();
                 header += 1;
             }

@@ -11,8 +11,8 @@ use gpulab_kernels::collective::pattern::{Action, Pattern};
 
 use super::Case;
 use crate::Result;
+use crate::bootstrap::lock;
 use crate::device::{Cpu, Device, Memory};
-use crate::group::lock;
 
 /// A case, and the seed of its data.
 type Round = (Case, u32);

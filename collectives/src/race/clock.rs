@@ -48,7 +48,7 @@ impl<'a, F: Fn() -> Result<()>> Clock<'a, F> {
         };
         // A gate holds only its own process. Between processes it is the GPUs that meet, just
         // before the clock starts.
-        let line_up = || group.process.map_or(Ok(()), |process| process.0.line.line_up(stream));
+        let line_up = || if group.is_whole() { Ok(()) } else { group.endpoint(rank).line_up() };
         if let Some((graph, gate)) = &self.graph {
             gate.hold(stream)?;
             line_up()?;
@@ -56,7 +56,7 @@ impl<'a, F: Fn() -> Result<()>> Clock<'a, F> {
             // SAFETY: as in `new`.
             unsafe { stream.replay(graph)? };
             stream.record(end)?;
-            if group.process.is_none() {
+            if group.is_whole() {
                 group.barrier(rank)?;
             }
             if rank == group.local.start {

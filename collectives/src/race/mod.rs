@@ -36,18 +36,18 @@ const QUEUED_CALLS: usize = 256;
 
 /// The block count that a communicator with these settings has, for NCCL to be given the same.
 pub fn blocks(config: &crate::Config, gpus: &[gpulab_runtime::GpuInfo]) -> Result<u32> {
-    crate::fabric::blocks(&config.gpus_among(gpus)?, config)
+    crate::endpoint::blocks(&config.gpus_among(gpus)?, config)
 }
 
 /// As [`blocks`], for a process on each of these GPUs.
 pub fn blocks_across(gpus: &[gpulab_runtime::GpuInfo], wanted: Option<u32>) -> Result<u32> {
     let config = wanted.into_iter().fold(crate::Config::host(1), crate::Config::blocks);
-    crate::fabric::blocks(&gpus.iter().collect::<Vec<_>>(), &config)
+    crate::endpoint::blocks(&gpus.iter().collect::<Vec<_>>(), &config)
 }
 
 /// Into how many sets our kernels join the ranks of `config`. NCCL joins the sets.
 pub fn islands(config: &crate::Config) -> Result<usize> {
-    Ok(Group::new(config)?.islands.len())
+    Ok(Group::new(config)?.first().fabric.islands.len())
 }
 
 /// One row of a race.
@@ -110,6 +110,8 @@ pub struct Settings {
     pub check: bool,
     /// Elements by which both buffers are shifted.
     pub unalign: usize,
+    /// Whether our buffers are registered, so that peers may touch them.
+    pub registered: bool,
     /// How the ranks' times become one.
     pub across: Across,
 }
@@ -123,6 +125,7 @@ impl Default for Settings {
             graph: true,
             check: true,
             unalign: 0,
+            registered: false,
             across: Across::Slowest,
         }
     }
@@ -189,7 +192,7 @@ impl Contender for Ours<'_> {
     }
 
     fn call(&self, rank: usize, case: Case, operands: Operands) -> Result<()> {
-        self.plan.enqueue(self.communicator, rank, operands, case.count)
+        self.plan.run(self.group(), rank, operands, case.count)
     }
 
     fn choice(&self, case: Case) -> Result<Option<Choice>> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Case, Contender, Settings, Track};
 use crate::buffer::Operands;
 use crate::device::Memory;
-use crate::group::{Among, Group};
+use crate::group::Group;
 use crate::{Config, Result, plan};
 
 /// What NCCL is told of the buffers.
@@ -35,7 +35,7 @@ impl Baseline {
         most_bytes: usize,
         settings: Settings,
     ) -> Result<Self> {
-        let mut group = Group::new(config)?;
+        let group = Group::new(config)?;
         group.start_nccl()?;
         let bytes = Track::buffer_bytes(most_bytes, &settings);
         let gpu = |rank| &group.gpus[rank - group.local.start];
@@ -45,7 +45,8 @@ impl Baseline {
         };
         let both = [alloc()?, alloc()?];
         let taken = group.each(|rank| {
-            group.nccl(rank, Among::All, |nccl, _| {
+            let endpoint = group.endpoint(rank);
+            plan::nccl::with(endpoint, endpoint.bootstrap.nccl(), None, |nccl, _| {
                 let mut register = |memory: &Memory| match (memory, buffers) {
                     (Memory::Nccl(memory), Buffers::Symmetric) => nccl.register_window(memory),
                     (Memory::Nccl(memory), _) => nccl.register(memory),
@@ -55,7 +56,7 @@ impl Baseline {
             })
         })?;
         let buffers = if taken.contains(&false) { Buffers::Plain } else { buffers };
-        Ok(Self { track: Track::on(&mut group, both, settings)?, group, buffers })
+        Ok(Self { track: Track::on(&group, both, settings)?, group, buffers })
     }
 
     /// What NCCL takes the buffers for, which may be less than it was told.
@@ -78,6 +79,8 @@ impl Contender for Baseline {
         let Case { collective, data_type, count, .. } = case;
         let buffers = operands.addresses(collective, rank, count * data_type.bytes());
         // SAFETY: the track has checked that the case fits its buffers, which outlive the call.
-        unsafe { plan::nccl::enqueue(&self.group, rank, &case.spec(), buffers, count) }
+        unsafe {
+            plan::nccl::enqueue(self.group.endpoint(rank), None, &case.spec(), buffers, count)
+        }
     }
 }

@@ -28,13 +28,14 @@ pub fn stress(
     case: Case,
     calls: usize,
     seed: u64,
+    registered: bool,
 ) -> Result<u64> {
     require!(case.collective == Collective::AllReduce, "only all-reduce has a stress test");
     require!(case.count > 0 && !plans.is_empty(), "a stress test needs data and an algorithm");
     let width = case.data_type.bytes();
-    let settings = Settings { calls: Some(1), graph: false, ..Settings::default() };
+    let settings = Settings { calls: Some(1), graph: false, registered, ..Settings::default() };
     let track = Track::new(communicator, STRESS_BUFFER_CALLS * case.count * width, settings)?;
-    let (communicator, group) = (&*communicator, &communicator.group);
+    let group = &communicator.group;
 
     let wrong = group.each(|rank| -> Result<u64> {
         // All ranks draw the same calls, and each its own delays.
@@ -58,7 +59,7 @@ pub fn stress(
                     Operands::Apart { input, output }
                 };
                 let plan = &plans[together.usize(..plans.len())];
-                plan.enqueue(communicator, rank, operands, range.len())?;
+                plan.run(group, rank, operands, range.len())?;
             }
             checked += whole.check(rank, round)?;
             group.synchronize(rank)?;

@@ -29,11 +29,18 @@ fn assert_right(communicator: &mut Communicator, track: &Track, spec: Spec, case
 }
 
 fn every_type_and_operator(mut communicator: Communicator, counts: [usize; 2]) {
-    let track = Track::new(&mut communicator, 8 * counts[1], quick()).unwrap();
+    let [ordinary, registered] = [false, true].map(|registered| {
+        Track::new(&mut communicator, 8 * counts[1], Settings { registered, ..quick() }).unwrap()
+    });
+    let ways = [
+        (Algorithm::Ring, &ordinary),
+        (Algorithm::TwoShot, &ordinary),
+        (Algorithm::TwoShot, &registered),
+    ];
     for (&data_type, &operator) in iproduct!(DataType::VARIANTS, Operator::VARIANTS) {
-        for (algorithm, count) in iproduct!([Algorithm::Ring, Algorithm::TwoShot], counts) {
+        for ((algorithm, track), count) in iproduct!(ways, counts) {
             let case = Case { data_type, operator, count, in_place: count % 2 == 1, ..SUM };
-            assert_right(&mut communicator, &track, case.spec().algorithm(algorithm), case);
+            assert_right(&mut communicator, track, case.spec().algorithm(algorithm), case);
         }
     }
 }
@@ -56,7 +63,7 @@ fn corrupted(config: Config, bits: impl Fn(f32) -> f32 + Sync) -> Outcome {
     let track = Track::new(&mut communicator, 4000, settings).unwrap();
     let (plan, group) = (communicator.plan(SUM.spec()).unwrap(), &communicator.group);
     let outcome = track.measure(group, SUM, &|rank, operands| {
-        plan.enqueue(&communicator, rank, operands, SUM.count)?;
+        plan.run(group, rank, operands, SUM.count)?;
         let victim = track.output.at(4 * 777);
         let value = group.read::<f32>(rank, victim, 1)?[0];
         group.write(rank, victim, &[if rank == 2 { bits(value) } else { value }])
@@ -96,12 +103,18 @@ fn a_call_that_writes_nothing_is_wrong_everywhere() {
 
 fn survives_stress(mut communicator: Communicator, count: usize, calls: usize) {
     let mut specs = vec![SUM.spec(), SUM.spec().algorithm(Algorithm::TwoShot).method(Method::Pull)];
+    for algorithm in [Algorithm::OneShot, Algorithm::TwoShot] {
+        specs.push(SUM.spec().algorithm(algorithm).method(Method::Staged));
+    }
     for &algorithm in Algorithm::VARIANTS {
         specs.push(SUM.spec().algorithm(algorithm));
         specs.push(SUM.spec().algorithm(algorithm).method(Method::Queues));
     }
     let plans: Vec<_> = specs.into_iter().map(|spec| communicator.plan(spec).unwrap()).collect();
-    assert_eq!(stress(&mut communicator, &plans, Case { count, ..SUM }, calls, 1).unwrap(), 0);
+    assert_eq!(
+        stress(&mut communicator, &plans, Case { count, ..SUM }, calls, 1, true).unwrap(),
+        0
+    );
 }
 
 #[test]
@@ -121,9 +134,12 @@ fn gpu_a_hundred_thousand_mixed_calls_out_of_step_are_right() {
 fn gpu_more_than_two_to_the_31_elements_are_right() {
     let case = Case { data_type: DataType::Int8, count: (5 << 29) + 3, ..SUM };
     let mut communicator = Communicator::new(on_gpus(2)).unwrap();
-    let track =
-        Track::new(&mut communicator, case.count, Settings { calls: Some(1), ..quick() }).unwrap();
-    for algorithm in [Algorithm::Ring, Algorithm::TwoShot] {
-        assert_right(&mut communicator, &track, case.spec().algorithm(algorithm), case);
+    let settings = Settings { calls: Some(1), registered: true, ..quick() };
+    let track = Track::new(&mut communicator, case.count, settings).unwrap();
+    let two_shot = case.spec().algorithm(Algorithm::TwoShot);
+    for spec in
+        [case.spec().algorithm(Algorithm::Ring), two_shot.clone(), two_shot.method(Method::Staged)]
+    {
+        assert_right(&mut communicator, &track, spec, case);
     }
 }

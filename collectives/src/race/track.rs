@@ -40,16 +40,18 @@ impl Track {
         settings: Settings,
     ) -> Result<Self> {
         let bytes = Self::buffer_bytes(most_bytes, &settings);
-        let buffers = [communicator.alloc(bytes)?, communicator.alloc(bytes)?];
-        Self::on(&mut communicator.group, buffers, settings)
+        let group = &communicator.group;
+        let alloc =
+            || if settings.registered { group.alloc(bytes) } else { group.alloc_private(bytes) };
+        Self::on(group, [alloc()?, alloc()?], settings)
     }
 
     pub(super) fn on(
-        group: &mut Group,
+        group: &Group,
         [input, output]: [Buffer; 2],
         settings: Settings,
     ) -> Result<Self> {
-        group.load(Kernels::Pattern)?;
+        group.load(&[Kernels::Pattern, Kernels::Float])?;
         let gate = (settings.graph && !group.gpus.is_empty())
             .then(|| Gate::new(&group.gpus))
             .transpose()?;

@@ -21,7 +21,7 @@ impl Tuner {
             Algorithm::VARIANTS.iter().filter(|algorithm| algorithm.suits(case.collective));
         // CPU threads have no blocks to vary, and would take for ever over packets.
         let on_gpus = !communicator.group.gpus.is_empty();
-        let apart = communicator.group.islands.len() > 1;
+        let apart = communicator.group.first().fabric.islands.len() > 1;
         let methods = Method::VARIANTS.iter().filter(|&&method| {
             (on_gpus || method != Method::Packets) && apart == (method == Method::Nccl)
         });

@@ -43,13 +43,15 @@ impl Verified {
     pub(crate) fn phases(&self, most: usize) -> Option<Phases> {
         let mut phase_of = Vec::new();
         for event in &self.events {
-            phase_of.push(event.senders.iter().map(|&sender| phase_of[sender] + 1).max().unwrap_or(0));
+            phase_of
+                .push(event.senders.iter().map(|&sender| phase_of[sender] + 1).max().unwrap_or(0));
         }
         let count = 1 + phase_of.iter().max()?;
         (count <= most).then_some(())?;
         let empty = |_| (0..count).map(|_| Vec::new()).collect();
         let mut ranks: Vec<Vec<Vec<Job>>> = (0..self.ranks.len()).map(empty).collect();
-        let (mut slots, mut sent, mut spans_all) = (vec![0; self.ranks.len()], HashMap::new(), false);
+        let (mut slots, mut sent, mut spans_all) =
+            (vec![0; self.ranks.len()], HashMap::new(), false);
 
         for (number, (event, &phase)) in self.events.iter().zip(&phase_of).enumerate() {
             let (at, step) = (event.at, self.step(event.at));
@@ -64,10 +66,13 @@ impl Verified {
                 };
                 let from = step.from.iter().map(source).collect::<Option<_>>()?;
                 let target = |&place| match place {
-                    Place::Input(chunk) | Place::Output(chunk) => Cell::Own { buffer: 1, chunk: chunk + i },
+                    Place::Input(chunk) | Place::Output(chunk) => {
+                        Cell::Own { buffer: 1, chunk: chunk + i }
+                    }
                     Place::Peer { rank, lane } => {
                         slots[rank] += 1;
-                        let slot = Cell::Slot { writer: at.rank, reader: rank, number: slots[rank] - 1 };
+                        let slot =
+                            Cell::Slot { writer: at.rank, reader: rank, number: slots[rank] - 1 };
                         *sent.entry((number, rank, lane, i)).or_insert(slot)
                     }
                 };
@@ -88,10 +93,18 @@ impl Verified {
             Cell::Own { chunk, .. } => layout.cell(self, rank, Place::Output(chunk)),
             Cell::Slot { .. } => None,
         };
-        let jobs = || phases.iter().enumerate().flat_map(|(phase, jobs)| jobs.iter().map(move |job| (phase, job)));
+        let jobs = || {
+            phases
+                .iter()
+                .enumerate()
+                .flat_map(|(phase, jobs)| jobs.iter().map(move |job| (phase, job)))
+        };
         let mut writers = HashMap::new();
         let once = jobs().all(|(phase, job)| {
-            job.to.iter().filter_map(memory).all(|cell| writers.insert(cell, (phase, job)).is_none())
+            job.to
+                .iter()
+                .filter_map(memory)
+                .all(|cell| writers.insert(cell, (phase, job)).is_none())
         });
         once && jobs().all(|(phase, job)| {
             let mut overwriters = job.from.iter().filter_map(|cell| writers.get(&memory(cell)?));

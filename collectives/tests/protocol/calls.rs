@@ -7,13 +7,15 @@ use gpulab_kernels::collective::any::Any;
 use gpulab_kernels::collective::call::{FREED, INBOX, READY, Seat, Waited};
 use gpulab_kernels::collective::direct::{self, Direct, Job};
 use gpulab_kernels::collective::executor::Run;
+use gpulab_kernels::collective::p2p::{self, SendRecv};
 use gpulab_kernels::collective::program::{Hop, Lane, Op, Operand};
 use gpulab_kernels::collective::reduce::{Element, Operator, Reduction};
 use gpulab_kernels::collective::shots::Shot;
+use gpulab_kernels::collective::staged::{Phase, SLOT, Staged};
 use gpulab_kernels::collective::{PACK, Pack};
 
 use crate::memory::INBOX_BYTES;
-use crate::memory::Region::{Counters, Input, Mailbox, Output, Program, Queue, Watch};
+use crate::memory::Region::{Counters, Input, Mailbox, Output, Pipe, Program, Queue, Watch};
 use crate::thread::Rank;
 
 /// Slots in the queue.
@@ -35,6 +37,12 @@ pub enum Call {
     Push,
     /// A direct all-reduce in which each rank sums both packs for itself.
     Pull,
+    /// A staged one-shot all-reduce in two rounds, which take turns on two slots or share one.
+    OneHop { takes_turns: bool },
+    /// A staged two-shot all-reduce in two rounds.
+    TwoHops,
+    /// A message from rank 0 to rank 1, of one slice more than a pipe has slots.
+    Sent,
 }
 
 /// A pack of input. No two words are alike, across calls, ranks and places.
@@ -65,15 +73,17 @@ impl Call {
     fn packs(self) -> u64 {
         match self {
             // A pack a round, and one round more than there are slots.
-            Self::Queued => u64::from(DEPTH) + 1,
+            Self::Queued | Self::Sent => u64::from(DEPTH) + 1,
             Self::Hopped | Self::Broadcast { .. } => 1,
-            Self::Push | Self::Pull => 2,
+            Self::Push | Self::Pull | Self::OneHop { .. } => 2,
+            Self::TwoHops => 4,
         }
     }
 
     fn expected(self, number: u32, rank: u32, pack: u64) -> Pack {
         match self {
-            Self::Queued | Self::Hopped if rank == 0 => POISON,
+            Self::Queued | Self::Hopped | Self::Sent if rank == 0 => POISON,
+            Self::Sent => input(number, 0, pack),
             Self::Broadcast { root } if rank == root => POISON,
             Self::Broadcast { root } => input(number, root, pack),
             _ => from_fn(|word| input(number, 0, pack)[word] + input(number, 1, pack)[word]),
@@ -88,13 +98,14 @@ impl Call {
             max_blocks: 1,
             inbox_bytes: INBOX_BYTES,
             watch: Watch.of(rank),
-            patience_ns: 0,
+            timeout_ns: 0,
             ticks,
             reduction: Reduction::new(Element::U32, Operator::Sum, 2),
         };
         // A rank never uses its links to itself.
         let mut links = [[0; 2]; 2];
-        links[1 - rank as usize] = [Mailbox.of(rank), Mailbox.of(1 - rank)];
+        let link = if let Self::Sent = self { Pipe } else { Mailbox };
+        links[1 - rank as usize] = [link.of(rank), link.of(1 - rank)];
         let (links, packs) = (links.as_flattened(), self.packs());
         // SAFETY: all data is whole, aligned packs, so every access goes through the thread, which
         // checks its address.
@@ -111,6 +122,18 @@ impl Call {
                 Self::Push | Self::Pull => {
                     let (kernel, table) = all_reduce(rank, matches!(self, Self::Push));
                     kernel.run::<_, Any>(thread, seat(direct::TICKS), links, &table[..])
+                }
+                Self::OneHop { takes_turns } => {
+                    let (kernel, table) = staged(rank, 1, u32::from(takes_turns) * PACK as u32);
+                    kernel.run::<_, Any>(thread, seat(3), links, &table[..])
+                }
+                Self::TwoHops => {
+                    let (kernel, table) = staged(rank, 2, 0);
+                    kernel.run::<_, Any>(thread, seat(5), links, &table[..])
+                }
+                Self::Sent => {
+                    let (kernel, table) = sent(rank, packs * PACK);
+                    kernel.run::<_, Any>(thread, seat(0), links, &table[..])
                 }
             }
         }
@@ -199,6 +222,7 @@ fn broadcast(rank: u32, root: u32) -> Shot {
         to: if rank == root { 0b11 } else { 0 },
         from: 1 << root,
         reduces: false,
+        whole: true,
     }
 }
 
@@ -211,5 +235,66 @@ fn all_reduce(rank: u32, pushes: bool) -> (Direct, Vec<u64>) {
     let job = Job { addresses: 1, sources: 2, targets: targets.len() as u8, bytes };
     let addresses = [Input.of(0), Input.of(1)].into_iter().chain(targets).map(|at| at + offset);
     let table = [job.encode()].into_iter().chain(addresses).collect();
-    (Direct { jobs: 1, crew_shift: 0, aligned: true, stores_to_peers: pushes }, table)
+    let (aligned, completes) = (true, true);
+    (
+        Direct {
+            signature: 7,
+            jobs: 1,
+            crew_shift: 0,
+            aligned,
+            stores_to_peers: pushes,
+            completes,
+        },
+        table,
+    )
+}
+
+/// The staged kernel's arguments and table. Each phase is one job, and each round one pack.
+fn staged(rank: u32, hops: u32, turn_bytes: u32) -> (Staged, Vec<u64>) {
+    let (peer, chunk_bytes) = (1 - rank, 2 * PACK);
+    let slot = |reader, number| (Queue.of(reader) + number * PACK) | SLOT;
+    let [input, output] =
+        [Input, Output].map(|it| move |owner: u32| it.of(rank) + u64::from(owner) * chunk_bytes);
+    let jobs = match hops {
+        1 => vec![
+            (vec![input(0)], vec![slot(peer, 0)]),
+            (vec![input(0), slot(rank, 0)], vec![output(0)]),
+        ],
+        _ => vec![
+            (vec![input(peer)], vec![slot(peer, 0)]),
+            (vec![input(rank), slot(rank, 0)], vec![output(rank), slot(peer, 1)]),
+            (vec![slot(rank, 1)], vec![output(peer)]),
+        ],
+    };
+    let phases = jobs.len();
+    let mut table = vec![0; 2 * phases];
+    for (number, (from, to)) in jobs.into_iter().enumerate() {
+        let [addresses, sources, targets] = [table.len(), from.len(), to.len()].map(|n| n as u8);
+        table[number] = Phase { first: (phases + number) as u8, jobs: 1, tile_shift: 4 }.encode();
+        table[phases + number] = Job { addresses, sources, targets, bytes: chunk_bytes }.encode();
+        table.extend(from.into_iter().chain(to));
+    }
+    let (phases, slice_bytes) = (phases as u32, PACK as u32);
+    let kernel = Staged {
+        chunk_bytes,
+        signature: 7,
+        phases,
+        slice_bytes,
+        party_bytes: 0,
+        turn_bytes,
+        party_shift: 0,
+        aligned: true,
+    };
+    (kernel, table)
+}
+
+/// One end of a message of `bytes` from rank 0 to rank 1, in slices of a pack.
+fn sent(rank: u32, bytes: u64) -> (SendRecv, Vec<u64>) {
+    let lane = p2p::Lane { peer: 1 - rank as u8, sends: rank == 0, start: 1, end: 3 };
+    let address = if lane.sends { Input } else { Output }.of(rank);
+    let [at, sizes] = p2p::Message { address, bytes, slice_bytes: PACK as u32 }.encode();
+    (
+        SendRecv { lanes: 1, stripes: 1, slot_bytes: PACK as u32, team_shift: 0 },
+        vec![lane.encode(), at, sizes],
+    )
 }

@@ -14,9 +14,10 @@ mod thread;
 
 use std::sync::Arc;
 
-use gpulab_kernels::collective::call::{FREED, INBOXES, READY};
+use gpulab_kernels::collective::call::{FREED, INBOXES, MEETING, READY};
+use gpulab_kernels::collective::p2p;
 
-use calls::Call::{self, Broadcast, Hopped, Pull, Push, Queued};
+use calls::Call::{self, Broadcast, Hopped, OneHop, Pull, Push, Queued, Sent, TwoHops};
 use memory::{Memory, Past};
 use thread::{Fault, Machine, Rank};
 
@@ -124,6 +125,21 @@ fn by_the_language_alone_a_pull_races_with_the_next_write_of_its_input() {
 }
 
 #[test]
+fn rounds_of_one_hop_take_turns_on_two_slots() {
+    Model::of(&[OneHop { takes_turns: true }]).check();
+}
+
+#[test]
+fn rounds_of_two_hops_reuse_their_slots() {
+    Model::of(&[TwoHops]).after(BEFORE_THE_WRAP).check();
+}
+
+#[test]
+fn a_pipe_reuses_its_slots_within_and_between_messages() {
+    Model::of(&[Sent, Sent]).after(BEFORE_THE_WRAP).check();
+}
+
+#[test]
 fn different_kernels_share_the_flags_and_the_clock() {
     Model::of(&[Push, Broadcast { root: 1 }, Queued]).check();
 }
@@ -179,7 +195,32 @@ mod catches {
     #[test]
     #[should_panic(expected = "Causality violation")]
     fn a_push_that_ends_without_a_release() {
-        Model::of(&[Push]).with(Fault::WeakRelease(READY)).check();
+        Model::of(&[Push]).with(Fault::WeakRelease(MEETING)).check();
+    }
+
+    #[test]
+    #[should_panic(expected = "Causality violation")]
+    fn a_phase_that_ends_without_a_release() {
+        Model::of(&[TwoHops]).with(Fault::WeakRelease(MEETING)).check();
+    }
+
+    #[test]
+    #[should_panic(expected = "Causality violation")]
+    fn rounds_of_one_hop_that_share_a_slot() {
+        Model::of(&[OneHop { takes_turns: false }]).check();
+    }
+
+    /// The receiver may then see a stale length, and gives up.
+    #[test]
+    #[should_panic(expected = "a wait never ended")]
+    fn a_slice_sent_without_a_release() {
+        Model::of(&[Sent]).with(Fault::WeakPipe(p2p::READY)).check();
+    }
+
+    #[test]
+    #[should_panic(expected = "Causality violation")]
+    fn a_pipe_freed_without_a_release() {
+        Model::of(&[Sent]).with(Fault::WeakPipe(p2p::FREED)).check();
     }
 
     #[test]

@@ -4,8 +4,11 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
-use gpulab_kernels::collective::call::{FREED, INBOX, INBOXES, PROGRESS, READY};
-use gpulab_kernels::collective::{Address, PACK, Pack};
+use gpulab_kernels::collective::call::{
+    FREED, INBOX, INBOXES, MEETING, PROGRESS, READY, SIGNATURE,
+};
+use gpulab_kernels::collective::meeting::SIGNATURE_BITS;
+use gpulab_kernels::collective::{Address, PACK, Pack, p2p};
 use loom::cell::UnsafeCell;
 use loom::sync::atomic::AtomicU64;
 
@@ -25,6 +28,8 @@ pub enum Region {
     Output,
     Queue,
     Program,
+    /// The pipe that the rank reads.
+    Pipe,
 }
 
 impl Region {
@@ -77,13 +82,23 @@ impl Memory {
             let [counters, watch, mailbox] =
                 [Region::Counters, Region::Watch, Region::Mailbox].map(|region| region.of(rank));
             words.extend([
-                (counters, explored(past.calls)),
-                (counters + 8, explored(past.clock)),
+                (counters, fresh(0)),
+                (counters + 8, fresh(0)),
+                (counters + PACK, explored(past.calls)),
+                (counters + PACK + 8, explored(past.clock)),
+                (mailbox + SIGNATURE, explored(past.calls << SIGNATURE_BITS)),
+                (mailbox + MEETING, explored(past.clock)),
                 (mailbox + PROGRESS, explored(past.calls)),
                 (mailbox + READY, explored(past.clock)),
                 (mailbox + FREED, explored(past.clock)),
             ]);
-            words.extend([0, 8, 16].map(|offset| (watch + offset, fresh(0))));
+            words.extend([0, 8, 16, 24].map(|offset| (watch + offset, fresh(0))));
+            let pipe = Region::Pipe.of(rank);
+            words.extend([p2p::READY, p2p::FREED].map(|flag| (pipe + flag, explored(past.clock))));
+            words.extend([8, 16].map(|length| (pipe + p2p::READY + length, explored(0))));
+            for counter in [p2p::SENT, p2p::RECEIVED] {
+                words.extend([(pipe + counter, fresh(past.clock)), (pipe + counter + 8, fresh(0))]);
+            }
             for inbox in 0..INBOXES {
                 let start = mailbox + INBOX + inbox * u64::from(INBOX_BYTES);
                 // One pack's packets, and then the second unit, which only the scrub reaches.
@@ -93,8 +108,9 @@ impl Memory {
                     words.insert(start + offset, word);
                 }
             }
-            for region in [Region::Input, Region::Output, Region::Queue, Region::Program] {
-                let cell = |i| (region.of(rank) + i * PACK, UnsafeCell::new([0; 4]));
+            let regions = [Region::Input, Region::Output, Region::Queue, Region::Program];
+            for start in regions.map(|it| it.of(rank)).into_iter().chain([pipe + p2p::SLOTS]) {
+                let cell = |i| (start + i * PACK, UnsafeCell::new([0; 4]));
                 packs.extend((0..PACKS).map(cell));
             }
         }

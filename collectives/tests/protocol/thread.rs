@@ -16,6 +16,8 @@ pub enum Fault {
     WeakRelease(u64),
     /// An acquire of the flag at this offset is only relaxed.
     WeakAcquire(u64),
+    /// A release of the flag at this offset in a pipe is only relaxed.
+    WeakPipe(u64),
     /// The end of a launch releases nothing.
     NoFenceAfterLaunch,
     /// The reader always seems far enough on, so nobody waits for an inbox.
@@ -119,6 +121,7 @@ impl Thread for &Rank<'_> {
     unsafe fn store_release(self, at: Address, value: u64) {
         let ordering = match self.machine.fault {
             Some(Fault::WeakRelease(flag)) if Region::Mailbox.has(flag, at) => Relaxed,
+            Some(Fault::WeakPipe(flag)) if Region::Pipe.has(flag, at) => Relaxed,
             _ => Release,
         };
         self.memory.store_word(at, value, ordering);
@@ -133,7 +136,7 @@ impl Thread for &Rank<'_> {
     }
 
     unsafe fn store_pair(self, at: Address, words: [u64; 2]) {
-        let scrubs = words == [0, 0] && !Region::Counters.has(0, at);
+        let scrubs = words == [0, 0] && !Region::Counters.has(PACK, at);
         if !(scrubs && self.machine.fault == Some(Fault::NoScrub)) {
             self.memory.store_word(at, words[0], Relaxed);
             self.memory.store_word(at + 8, words[1], Relaxed);

@@ -133,7 +133,8 @@ impl SendRecv {
         }
         let (call, lane) = (Call::begin(thread, seat, links), Lane::decode(table.word(lane)));
         let crew = Crew { member: thread.index() & (size - 1), size };
-        let (end, reducer) = (End { call, lane, stripe, barrier: in_block, crew }, R::new(seat.reduction));
+        let (end, reducer) =
+            (End { call, lane, stripe, barrier: in_block, crew }, R::new(seat.reduction));
         let own = u32::from(lane.peer) == seat.rank;
         let counter = end.header(true) + if lane.sends { SENT } else { RECEIVED };
         let before = if own { 0 } else { thread.load_pair(counter)[0] };
@@ -188,11 +189,15 @@ impl<T: Thread, L: Table> End<T, L> {
     unsafe fn wait(self, number: u64, message_bytes: u64) -> Waited {
         let (call, peer, header) = (self.call, self.lane.peer.into(), self.header(true));
         let outcome = match (self.crew.member, self.lane.sends) {
-            (0, true) => call.poll(header + FREED, peer, || number.wrapping_sub(DEPTH - 1)).map(drop),
-            (0, false) => call.poll(header + READY, peer, || number.wrapping_add(1)).and_then(|_| {
-                let sent = call.thread.load_acquire(header + length_of(number));
-                call.require(sent == message_bytes, peer)
-            }),
+            (0, true) => {
+                call.poll(header + FREED, peer, || number.wrapping_sub(DEPTH - 1)).map(drop)
+            }
+            (0, false) => {
+                call.poll(header + READY, peer, || number.wrapping_add(1)).and_then(|_| {
+                    let sent = call.thread.load_acquire(header + length_of(number));
+                    call.require(sent == message_bytes, peer)
+                })
+            }
             _ => Ok(()),
         };
         // Passes what the poller acquired to the whole team.

@@ -155,7 +155,11 @@ impl Pattern {
             }
             Operator::Min | Operator::Max => uniform(exact_bits),
             Operator::Prod => {
-                let size = if among_first(4) { 1 + (draw >> 8) as i32 % if tiny { 2 } else { 3 } } else { 1 };
+                let size = if among_first(4) {
+                    1 + (draw >> 8) as i32 % if tiny { 2 } else { 3 }
+                } else {
+                    1
+                };
                 if signed && draw & 1 != 0 { -size } else { size }
             }
         }

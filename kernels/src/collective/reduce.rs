@@ -209,9 +209,11 @@ impl<F: Format<N>, const N: usize> Reducer for Sum<F, N> {
     #[inline(always)]
     fn add(self, total: [f32; N], pack: Pack, partial: bool) -> [f32; N] {
         let (values, weight) = (F::widen(pack), if partial { 1.0 } else { self.share });
-        from_fn(|i| cfg_select! {
-            target_arch = "nvptx64" => crate::device::math::fma(values[i], weight, total[i]),
-            _ => values[i] * weight + total[i],
+        from_fn(|i| {
+            cfg_select! {
+                target_arch = "nvptx64" => crate::device::math::fma(values[i], weight, total[i]),
+                _ => values[i] * weight + total[i],
+            }
         })
     }
 

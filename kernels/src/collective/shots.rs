@@ -146,12 +146,15 @@ impl Shot {
             let input = self.input + u64::from(line.peer * self.chunk_bytes);
             let output = self.output + u64::from(line.peer * self.chunk_bytes);
             let first = line.send_all(input, bytes)?;
-            line.reduce_all(input, first, bytes_of(line.call.seat.rank), |offset, pack| {
-                match line.home {
+            line.reduce_all(
+                input,
+                first,
+                bytes_of(line.call.seat.rank),
+                |offset, pack| match line.home {
                     true => line.store(output, offset, bytes, pack),
                     false => line.send(second, offset, pack),
-                }
-            })?;
+                },
+            )?;
             line.offsets(if line.home { 0 } else { bytes }).try_for_each(|offset| {
                 line.receive(second, offset).map(|pack| line.store(output, offset, bytes, pack))
             })

@@ -133,7 +133,8 @@ impl Staged {
         for turn in stride(crew.member / T::WARP, jobs * tiles, crew.size / T::WARP) {
             let start = (turn / jobs.max(1)) << tile_shift;
             let most = u64::from((self.slice_bytes - start).min(1 << tile_shift));
-            let [offset, slot] = [offset + u64::from(start), slot.wrapping_sub(SLOT) + u64::from(start)];
+            let [offset, slot] =
+                [offset + u64::from(start), slot.wrapping_sub(SLOT) + u64::from(start)];
             // SAFETY: the caller vouches for the table, and the tile lies inside every range.
             unsafe {
                 let job = Job::decode(table.word(u32::from(first) + turn % jobs.max(1)));

@@ -190,7 +190,9 @@ impl Piece {
     #[inline(always)]
     pub unsafe fn load(self, thread: impl Thread, at: Address) -> Pack {
         // SAFETY: the caller vouches for the piece.
-        unsafe { if self.is_whole(at) { thread.load(at) } else { split(load_ragged(at, self.bytes)) } }
+        unsafe {
+            if self.is_whole(at) { thread.load(at) } else { split(load_ragged(at, self.bytes)) }
+        }
     }
 
     /// Writes the piece, and nothing beyond it.

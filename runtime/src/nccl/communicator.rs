@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use cudarc::nccl::sys::{self, ncclDataType_t, ncclRedOp_t, ncclResult_t};
 use gpulab_kernels::collective::reduce::{Element, Operator};
@@ -43,14 +45,35 @@ pub struct Message {
 #[derive(Debug)]
 pub struct Communicator {
     gpu: Gpu,
-    /// Null once it has been aborted.
     handle: sys::ncclComm_t,
+    aborted: Arc<AtomicBool>,
     rank: usize,
     ranks: usize,
 }
 
 // SAFETY: any thread may use a communicator, one at a time, which `&mut self` ensures.
 unsafe impl Send for Communicator {}
+
+/// Stops a [`Communicator`].
+#[derive(Debug)]
+pub struct Aborter {
+    gpu: Gpu,
+    handle: usize,
+    aborted: Arc<AtomicBool>,
+}
+
+impl Aborter {
+    /// Makes its kernels and any blocked call give up, and refuses all later calls. NCCL's clean-up
+    /// may wait for peers that are gone, so it is left to a thread that nobody waits for.
+    pub fn abort(&self) {
+        if !self.aborted.swap(true, SeqCst) {
+            let (gpu, handle) = (self.gpu.clone(), self.handle);
+            // SAFETY: no call begins after this, and NCCL ends one that is under way.
+            let abort = move || unsafe { nccl!(ncclCommAbort(handle as sys::ncclComm_t)) };
+            std::thread::spawn(move || on_drop(gpu.bind().and_then(|()| abort())));
+        }
+    }
+}
 
 impl Communicator {
     /// Joins as `rank`. Every rank must call this at once, each on a thread of its own.
@@ -67,7 +90,7 @@ impl Communicator {
             let cause = format!("rank {rank} landed on GPU {device}, not {}", gpu.ordinal());
             return Err(Error::Nccl { call: "ncclCommInitRank", cause });
         }
-        Ok(Self { gpu: gpu.clone(), handle, rank, ranks })
+        Ok(Self { gpu: gpu.clone(), handle, aborted: Arc::default(), rank, ranks })
     }
 
     /// A communicator of the `ranks` ranks that give the same `colour`, in which this one is
@@ -79,7 +102,7 @@ impl Communicator {
         unsafe {
             nccl!(ncclCommSplit(self.handle, colour as i32, rank as i32, &mut handle, config))?
         };
-        Ok(Self { gpu: self.gpu.clone(), handle, rank, ranks })
+        Ok(Self { gpu: self.gpu.clone(), handle, aborted: Arc::default(), rank, ranks })
     }
 
     /// Fails if queued work has, as when the network has lost a peer.
@@ -91,19 +114,17 @@ impl Communicator {
         check("a call by NCCL", status)
     }
 
-    /// Makes its kernels give up, and refuses all later calls. NCCL's clean-up may wait for peers
-    /// that are gone, so it is left to a thread that nobody waits for.
-    pub fn abort(&mut self) {
-        let (gpu, handle) = (self.gpu.clone(), std::mem::take(&mut self.handle) as usize);
-        if handle != 0 {
-            // SAFETY: this was the only copy of the handle, and no call on it is under way.
-            let abort = move || unsafe { nccl!(ncclCommAbort(handle as sys::ncclComm_t)) };
-            std::thread::spawn(move || on_drop(gpu.bind().and_then(|()| abort())));
+    /// What lets another thread stop it, even in a call that is blocked.
+    pub fn aborter(&self) -> Aborter {
+        Aborter {
+            gpu: self.gpu.clone(),
+            handle: self.handle as usize,
+            aborted: self.aborted.clone(),
         }
     }
 
     fn bind(&self) -> Result<()> {
-        if self.handle.is_null() {
+        if self.aborted.load(SeqCst) {
             let cause = "its communicator was stopped by an earlier failure".into();
             return Err(Error::Nccl { call: "a call by NCCL", cause });
         }
@@ -231,6 +252,8 @@ fn data_type(element: Element) -> ncclDataType_t {
         Element::Bf16 => ncclDataType_t::ncclBfloat16,
         Element::F32 => ncclDataType_t::ncclFloat32,
         Element::F64 => ncclDataType_t::ncclFloat64,
+        Element::F8E4M3 => ncclDataType_t::ncclFloat8e4m3,
+        Element::F8E5M2 => ncclDataType_t::ncclFloat8e5m2,
     }
 }
 

@@ -7,8 +7,7 @@ use std::ptr;
 
 use cudarc::nccl::sys::{self, ncclResult_t};
 
-pub use self::communicator::{Collective, Communicator, Message};
-use crate::error::on_drop;
+pub use self::communicator::{Aborter, Collective, Communicator, Message};
 use crate::{Error, Gpu, Result};
 
 /// Calls an NCCL function, if this version has it.
@@ -60,6 +59,16 @@ impl Id {
         unsafe { nccl!(ncclGetUniqueId(&mut id))? };
         Ok(Self(id))
     }
+
+    /// As it is sent to the other ranks.
+    pub fn to_bytes(self) -> [u8; 128] {
+        bytemuck::cast(self.0.internal)
+    }
+
+    /// The inverse.
+    pub fn from_bytes(bytes: [u8; 128]) -> Self {
+        Self(sys::ncclUniqueId { internal: bytemuck::cast(bytes) })
+    }
 }
 
 /// Device memory from NCCL's allocator, which is the kind that it can register.
@@ -92,6 +101,6 @@ impl Drop for Memory {
     fn drop(&mut self) {
         let at = self.address as *mut c_void;
         // SAFETY: the allocation is ours.
-        on_drop(self.gpu.bind().and_then(|()| unsafe { nccl!(ncclMemFree(at)) }));
+        self.gpu.release(|| unsafe { nccl!(ncclMemFree(at)) });
     }
 }

@@ -158,6 +158,15 @@ exports! {
         gpu(device).map(drop)
     }
 
+    fn cuCtxGetCurrent(context: &mut usize) {
+        *context = CURRENT.get();
+        Ok(())
+    }
+
+    fn cuCtxGetDevice(device: &mut i32) {
+        ordinal(current()?).map(|ordinal| *device = ordinal as i32).ok_or(CUDA_ERROR_INVALID_CONTEXT)
+    }
+
     fn cuCtxSetCurrent(context: usize) {
         CURRENT.set(context);
         Ok(())
@@ -182,6 +191,9 @@ exports! {
         if !MACHINE.can_access(from, to) {
             let rule = format!("GPU {from} cannot have peer access to GPU {to}");
             return broken(CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, rule);
+        }
+        if MACHINE.has(Fault::CannotMap { from, to }) {
+            return Err(CUDA_ERROR_MAP_FAILED);
         }
         let new = lock(&ENABLED).insert((from, to));
         if new { Ok(()) } else { Err(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) }

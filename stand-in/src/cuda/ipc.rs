@@ -79,9 +79,10 @@ exports! {
 
     fn cuIpcGetMemHandle(handle: *mut Handle, address: u64) {
         let allocation = lock(&ALLOCATIONS).get(&address).copied();
-        let Some(Allocation { end, owner: Some(gpu), imported: false }) = allocation else {
-            return broken(CUDA_ERROR_INVALID_VALUE, "only a whole allocation on a GPU has a handle");
+        let Some(Allocation { end, owner, imported: false }) = allocation else {
+            return broken(CUDA_ERROR_INVALID_VALUE, "only a whole allocation has a handle");
         };
+        let gpu = owner.ok_or(CUDA_ERROR_INVALID_VALUE)?;
         device::in_context(gpu, "an allocation")?;
         let mut files = lock(&FILES);
         let file = match files.entry(address) {

@@ -112,6 +112,13 @@ exports! {
         owner(host, 0).map(|_| *address = host)
     }
 
+    fn cuMemGetAddressRange_v2(start: &mut u64, bytes: &mut usize, address: u64) {
+        let before = lock(&ALLOCATIONS).range(..=address).next_back().map(|(at, it)| (*at, it.end));
+        let (first, end) = before.filter(|(_, end)| address < *end).ok_or(CUDA_ERROR_NOT_FOUND)?;
+        (*start, *bytes) = (first, (end - first) as usize);
+        Ok(())
+    }
+
     fn cuMemFree_v2(address: u64) {
         free(address)
     }

@@ -2,6 +2,7 @@
 
 mod cublas;
 pub mod device;
+mod graph;
 mod interpret;
 mod ipc;
 pub mod kernels;

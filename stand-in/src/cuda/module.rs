@@ -135,7 +135,7 @@ exports! {
     ) {
         device::in_context(function.gpu, "a kernel")?;
         // SAFETY: a stream's handle is a leaked box.
-        let stream = unsafe { &*config.hStream.cast::<Stream>() };
+        let stream = Stream::or_default(unsafe { config.hStream.cast::<Stream>().as_ref() })?;
         let blocks @ [_, blocks_y, blocks_z] = [config.gridDimX, config.gridDimY, config.gridDimZ];
         let threads = [config.blockDimX, config.blockDimY, config.blockDimZ];
         let dynamic_shared_bytes = config.sharedMemBytes;

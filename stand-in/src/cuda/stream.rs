@@ -1,16 +1,18 @@
-//! Streams, events and graphs. Each stream is a thread with a made-up clock, which its work moves
+//! Streams and events. Each stream is a thread with a made-up clock, which its work moves
 //! on by what that work would take. So times are the same on every run, however busy the CPU is.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::driver::sys::CUresult::{self, *};
 
+use super::graph::{Graph, Node};
 use super::{Status, broken, device, leak, lock, nap};
 
 /// A piece of work. It gets the stream's clock in microseconds, and gives the new time.
-type Work = Arc<dyn Fn(f64) -> f64 + Send + Sync>;
+pub type Work = Arc<dyn Fn(f64) -> f64 + Send + Sync>;
 
 /// The work that is queued on all streams together.
 static PENDING: AtomicUsize = AtomicUsize::new(0);
@@ -19,7 +21,7 @@ pub struct Stream {
     pub gpu: usize,
     pending: Arc<AtomicUsize>,
     queue: Mutex<Option<Sender<Work>>>,
-    capture: Mutex<Option<Vec<Work>>>,
+    pub capture: Mutex<Option<&'static Graph>>,
     /// The destination, source and size of the last work, if that was a transfer.
     last_transfer: Mutex<Option<[u64; 3]>>,
 }
@@ -30,17 +32,65 @@ pub struct Event {
     passed: Mutex<Option<Arc<OnceLock<f64>>>>,
 }
 
-pub struct Graph {
-    gpu: usize,
-    work: Vec<Work>,
-}
-
 impl Stream {
+    fn new(gpu: usize) -> &'static Self {
+        let ((queue, inbox), pending) = (mpsc::channel::<Work>(), Arc::new(AtomicUsize::new(0)));
+        let left = pending.clone();
+        std::thread::spawn(move || {
+            inbox.into_iter().fold(0.0, |now, work| {
+                let now = work(now);
+                PENDING.fetch_sub(1, SeqCst);
+                left.fetch_sub(1, SeqCst);
+                now
+            })
+        });
+        let (capture, last_transfer) = Default::default();
+        Box::leak(Box::new(Self {
+            gpu,
+            pending,
+            queue: Some(queue).into(),
+            capture,
+            last_transfer,
+        }))
+    }
+
+    /// The stream of a handle. A null one stands for the current GPU's default stream.
+    pub fn or_default(handle: Option<&Self>) -> Status<&Self> {
+        static DEFAULTS: Mutex<BTreeMap<usize, &Stream>> = Mutex::new(BTreeMap::new());
+        let default = |gpu| *lock(&DEFAULTS).entry(gpu).or_insert_with(|| Self::new(gpu));
+        handle.map_or_else(|| device::current().map(default), Ok)
+    }
+
+    fn query(&self) -> Status {
+        if lock(&self.capture).is_some() {
+            let rule = "a stream was waited for during its capture";
+            return broken(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, rule);
+        }
+        if self.is_idle() { Ok(()) } else { Err(CUDA_ERROR_NOT_READY) }
+    }
+
+    pub fn wait_for(&self, event: &Event) -> Status {
+        let passed = lock(&event.passed).clone();
+        self.submit(move |now| passed.as_ref().map_or(now, |time| now.max(*time.wait())))
+    }
+
+    pub fn record(&self, event: &Event) -> Status {
+        if event.gpu != self.gpu {
+            let rule = format!("GPU {}'s event was recorded on GPU {}", event.gpu, self.gpu);
+            return broken(CUDA_ERROR_INVALID_HANDLE, rule);
+        }
+        let passed = lock(&event.passed).insert(Arc::default()).clone();
+        self.submit(move |now| {
+            passed.get_or_init(|| now);
+            now
+        })
+    }
+
     pub fn submit(&self, work: impl Fn(f64) -> f64 + Send + Sync + 'static) -> Status {
         device::in_context(self.gpu, "a stream")?;
         lock(&self.last_transfer).take();
-        if let Some(captured) = &mut *lock(&self.capture) {
-            captured.push(Arc::new(work));
+        if let Some(graph) = *lock(&self.capture) {
+            graph.push(Node::Work(Arc::new(work)));
             return Ok(());
         }
         let Some(queue) = &*lock(&self.queue) else {
@@ -93,37 +143,34 @@ exports! {
     CUresult = CUDA_SUCCESS;
 
     fn cuStreamCreate(handle: &mut *const Stream, _flags: u32) {
-        let (gpu, pending) = (device::current()?, Arc::new(AtomicUsize::new(0)));
-        let (queue, inbox) = mpsc::channel::<Work>();
-        let left = pending.clone();
-        std::thread::spawn(move || {
-            inbox.into_iter().fold(0.0, |now, work| {
-                let now = work(now);
-                PENDING.fetch_sub(1, SeqCst);
-                left.fetch_sub(1, SeqCst);
-                now
-            })
-        });
-        let (capture, last_transfer) = Default::default();
-        *handle = leak(Stream { gpu, pending, queue: Some(queue).into(), capture, last_transfer });
-        Ok(())
+        device::current().map(|gpu| *handle = Stream::new(gpu))
     }
 
     fn cuStreamDestroy_v2(stream: &Stream) {
         lock(&stream.queue).take().map(drop).ok_or(CUDA_ERROR_INVALID_HANDLE)
     }
 
-    fn cuStreamQuery(stream: &Stream) {
-        if lock(&stream.capture).is_some() {
-            let rule = "a stream was waited for during its capture";
-            return broken(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, rule);
-        }
-        if stream.is_idle() { Ok(()) } else { Err(CUDA_ERROR_NOT_READY) }
+    fn cuStreamQuery(stream: Option<&Stream>) {
+        Stream::or_default(stream)?.query()
     }
 
-    fn cuStreamWaitEvent(stream: &Stream, event: &Event, _flags: u32) {
-        let passed = lock(&event.passed).clone();
-        stream.submit(move |now| passed.as_ref().map_or(now, |time| now.max(*time.wait())))
+    fn cuStreamSynchronize(stream: Option<&Stream>) {
+        loop {
+            match Stream::or_default(stream)?.query() {
+                Err(CUDA_ERROR_NOT_READY) => nap(),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn cuStreamWaitEvent(stream: Option<&Stream>, event: &'static Event, external: u32) {
+        let stream = Stream::or_default(stream)?;
+        let capture = *lock(&stream.capture);
+        match capture.filter(|_| external != 0) {
+            Some(graph) => graph.push(Node::Wait(event)),
+            None => stream.wait_for(event)?,
+        }
+        Ok(())
     }
 
     fn cuEventCreate(handle: &mut *const Event, _flags: u32) {
@@ -135,20 +182,13 @@ exports! {
         Ok(())
     }
 
-    fn cuEventRecord(event: &Event, stream: &Stream) {
-        if event.gpu != stream.gpu {
-            let rule = format!("GPU {}'s event was recorded on GPU {}", event.gpu, stream.gpu);
-            return broken(CUDA_ERROR_INVALID_HANDLE, rule);
-        }
-        let passed = lock(&event.passed).insert(Arc::default()).clone();
-        stream.submit(move |now| {
-            passed.get_or_init(|| now);
-            now
-        })
+    fn cuEventRecord(event: &Event, stream: Option<&Stream>) {
+        Stream::or_default(stream)?.record(event)
     }
 
     fn cuEventQuery(event: &Event) {
-        event.time().map(drop)
+        let recorded = lock(&event.passed).is_some();
+        if recorded { event.time().map(drop) } else { Ok(()) }
     }
 
     fn cuEventElapsedTime(milliseconds: &mut f32, start: &Event, stop: &Event) {
@@ -156,38 +196,6 @@ exports! {
             return broken(CUDA_ERROR_INVALID_HANDLE, "the clocks of two GPUs were compared");
         }
         *milliseconds = ((stop.time()? - start.time()?) / 1e3) as f32;
-        Ok(())
-    }
-
-    fn cuStreamBeginCapture_v2(stream: &Stream, _mode: u32) {
-        device::in_context(stream.gpu, "a stream")?;
-        lock(&stream.capture).replace(Vec::new()).map_or(Ok(()), |_| Err(CUDA_ERROR_ILLEGAL_STATE))
-    }
-
-    fn cuStreamEndCapture(stream: &Stream, handle: &mut *const Graph) {
-        let work = lock(&stream.capture).take().ok_or(CUDA_ERROR_ILLEGAL_STATE)?;
-        *handle = leak(Graph { gpu: stream.gpu, work });
-        Ok(())
-    }
-
-    fn cuGraphInstantiateWithFlags(handle: &mut *const Graph, graph: &Graph, _flags: u64) {
-        device::in_context(graph.gpu, "a graph").map(|()| *handle = graph)
-    }
-
-    fn cuGraphUpload(graph: &Graph, _stream: &Stream) {
-        device::in_context(graph.gpu, "a graph")
-    }
-
-    fn cuGraphLaunch(graph: &'static Graph, stream: &Stream) {
-        device::in_context(graph.gpu, "a graph")?;
-        stream.submit(|now| graph.work.iter().fold(now, |now, work| work(now)))
-    }
-
-    fn cuGraphDestroy(_graph: *const Graph) {
-        Ok(())
-    }
-
-    fn cuGraphExecDestroy(_graph: *const Graph) {
         Ok(())
     }
 }

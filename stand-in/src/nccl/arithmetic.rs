@@ -2,6 +2,7 @@
 
 use cudarc::nccl::sys::ncclDataType_t::{self as Type, *};
 use cudarc::nccl::sys::ncclRedOp_t::{self as Operator, *};
+use gpulab_kernels::collective::fp8::Fp8;
 use half::{bf16, f16};
 
 pub fn width(data_type: Type) -> usize {
@@ -35,7 +36,13 @@ pub fn reduce(data_type: Type, operator: Operator, operands: &[&[u8]]) -> Vec<u8
             each!($type, |values| $narrow(float(operator, Iterator::map(values, f64::from))))
         };
     }
+    let tiny = |format: Fp8| {
+        let values = |index: usize| operands.iter().map(move |it| format.widen(it[index]).into());
+        (0..operands[0].len()).map(|i| format.narrow(float(operator, values(i)) as f32)).collect()
+    };
     match data_type {
+        ncclFloat8e4m3 => tiny(Fp8::E4M3),
+        ncclFloat8e5m2 => tiny(Fp8::E5M2),
         ncclInt8 => whole!(i8),
         ncclInt32 => whole!(i32),
         ncclUint32 => whole!(u32),

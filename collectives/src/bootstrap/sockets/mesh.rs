@@ -41,7 +41,9 @@ impl Door {
                     streams[peer] = Some(stream);
                 }
                 // Between binding and listening, a socket refuses.
-                Err(why) if [ErrorKind::NotFound, ErrorKind::ConnectionRefused].contains(&why.kind()) => {}
+                Err(why)
+                    if [ErrorKind::NotFound, ErrorKind::ConnectionRefused]
+                        .contains(&why.kind()) => {}
                 Err(why) => return Err(why),
             }
         }
@@ -76,7 +78,8 @@ pub(super) fn connect(
     ranks: usize,
     timeout: Duration,
 ) -> Result<Vec<Option<UnixStream>>> {
-    let refusal = |why| Error::Invalid(format!("rank {rank} of {ranks} cannot meet the others: {why}"));
+    let refusal =
+        |why| Error::Invalid(format!("rank {rank} of {ranks} cannot meet the others: {why}"));
     let (door, start) = (Door::open(id, rank).map_err(refusal)?, Instant::now());
     let mut streams = (0..ranks).map(|_| None).collect_vec();
     loop {

@@ -67,9 +67,15 @@ impl Sockets {
         let reader = shared.clone();
         let mut streams = shared.streams.iter().flatten();
         streams
-            .try_for_each(|it| it.set_read_timeout(Some(timeout)).and(it.set_write_timeout(Some(timeout))))
-            .and_then(|()| std::thread::Builder::new().name("gpulab".into()).spawn(move || reader.read()))
-            .map_err(|why| Error::Invalid(format!("rank {rank} cannot listen to the others: {why}")))?;
+            .try_for_each(|it| {
+                it.set_read_timeout(Some(timeout)).and(it.set_write_timeout(Some(timeout)))
+            })
+            .and_then(|()| {
+                std::thread::Builder::new().name("gpulab".into()).spawn(move || reader.read())
+            })
+            .map_err(|why| {
+                Error::Invalid(format!("rank {rank} cannot listen to the others: {why}"))
+            })?;
         Ok(Self(shared))
     }
 
@@ -84,7 +90,9 @@ impl Sockets {
             late(state).is_some() && !state.aborted && !state.peers.iter().any(lost)
         });
         match (state.peers.iter().find_position(|peer| lost(peer)), late(&state)) {
-            (_, None) => Ok(state.peers.iter_mut().filter_map(|it| it.messages.pop_front()).collect()),
+            (_, None) => {
+                Ok(state.peers.iter_mut().filter_map(|it| it.messages.pop_front()).collect())
+            }
             (Some((peer, Peer { gone: Some(why), .. })), _) => {
                 Err(Error::Timeout(format!("rank {peer} {why}")))
             }
@@ -163,7 +171,12 @@ impl Shared {
 
     /// Takes in messages until every peer has closed its socket.
     fn read(&self) {
-        let mut open = self.streams.iter().enumerate().filter_map(|(peer, it)| Some((peer, it.as_ref()?))).collect_vec();
+        let mut open = self
+            .streams
+            .iter()
+            .enumerate()
+            .filter_map(|(peer, it)| Some((peer, it.as_ref()?)))
+            .collect_vec();
         while !open.is_empty() {
             let entry = |(_, stream): &(usize, &UnixStream)| libc::pollfd {
                 fd: stream.as_raw_fd(),
@@ -206,7 +219,8 @@ fn send_all(stream: &UnixStream, mut bytes: &[u8]) -> io::Result<()> {
     while !bytes.is_empty() {
         let (socket, start) = (stream.as_raw_fd(), bytes.as_ptr().cast());
         // SAFETY: the bytes are that many.
-        match usize::try_from(unsafe { libc::send(socket, start, bytes.len(), libc::MSG_NOSIGNAL) }) {
+        match usize::try_from(unsafe { libc::send(socket, start, bytes.len(), libc::MSG_NOSIGNAL) })
+        {
             Ok(sent) => bytes = &bytes[sent..],
             Err(_) if io::Error::last_os_error().kind() == ErrorKind::Interrupted => {}
             Err(_) => return Err(io::Error::last_os_error()),

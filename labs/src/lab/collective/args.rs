@@ -209,6 +209,7 @@ impl Usual {
             graph: self.cudagraph > 0,
             check: self.check > 0,
             unalign: self.unalign.into(),
+            registered: self.local_register > 0,
             across: across[usize::from(self.average)],
         }
     }

@@ -290,6 +290,7 @@ impl Heat {
                     case,
                     (calls - done).min(5000),
                     done as u64,
+                    self.settings.registered,
                 )?;
             }
             reply(&(case, wrong));

@@ -69,7 +69,9 @@ const RUN_TIME: &[Trial] = &[
         })
     }),
     Trial::new("generated", "The same, with its coefficients compiled in.", |bench| {
-        let module = Module::load_image(&bench.gpu, "polynomial", &generate(bench)?.cubin)?;
+        // SAFETY: NVRTC has made the cubin.
+        let module =
+            unsafe { Module::load_image(&bench.gpu, "polynomial", &generate(bench)?.cubin) }?;
         let kernel = module.kernel("polynomial")?;
         evaluate(bench, |x, out, shape| {
             bench.time_launch(
@@ -84,7 +86,11 @@ const RUN_TIME: &[Trial] = &[
     }),
     Trial::new("load-cubin", "The driver loads the machine code.", |bench| {
         let Compiled { cubin, .. } = generate(bench)?;
-        on_host(|| Ok(Module::load_image(&bench.gpu, "polynomial", &cubin)?.kernel("polynomial")?))
+        // SAFETY: NVRTC has made the cubin.
+        on_host(|| {
+            Ok(unsafe { Module::load_image(&bench.gpu, "polynomial", &cubin) }?
+                .kernel("polynomial")?)
+        })
     }),
     Trial::new("bad-source", "Errors in the log, for source with one mistake.", |bench| {
         let source = "__global__ void broken(float* out) { out[0] = missing; }";

@@ -120,7 +120,8 @@ impl Submission {
             Program::Cubin(cubin) => (contract.name.into(), cubin.clone()),
         };
         let Some(bench) = bench else { return Ok(None) };
-        let module = Module::load_image(&bench.gpu, &self.file, &image);
+        // SAFETY: a user's cubin may be cut short, which is why this runs in a worker.
+        let module = unsafe { Module::load_image(&bench.gpu, &self.file, &image) };
         let kernel = module.map_err(|error| Exit::Usage.because(error))?.kernel(&name);
         let kernel =
             kernel.ok().with_context(|| format!("{} has no kernel called {name}", self.file))?;

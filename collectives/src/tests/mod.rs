@@ -1,25 +1,32 @@
 //! The kernels' own code on CPU threads in blocks and teams, as a GPU would run it, and the same
 //! checks on a GPU. The expected values here owe nothing to the kernels' test patterns.
 
+use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use itertools::iproduct;
 use strum::VariantArray;
 
-use crate::algorithms::Algorithm;
-use crate::fabric::{Fabric, Grid, Kind};
+use crate::algorithms::{Algorithm, Wiring};
+use crate::buffer::Operands;
+use crate::endpoint::{Grid, Kind};
 use crate::group::Group;
-use crate::scratch::Scratch;
 use crate::{Collective, Communicator, Config, DataType, Error, Method, Plan, Spec};
 
-/// Host ranks that believe they share a GPU of two blocks with eight threads each.
+mod values;
+
+/// Makes host ranks believe that they share a GPU of two blocks with eight threads each.
+pub(crate) fn emulate(mut group: Group) -> Group {
+    for endpoint in group.endpoints_mut() {
+        endpoint.fabric.kind = Kind::Shared;
+        endpoint.fabric.grid = Grid { blocks: 2, threads: 8, warp: 1, stripes: u32::MAX };
+    }
+    group
+}
+
 pub(crate) fn emulated(ranks: usize) -> Communicator {
-    let config = Config::host(ranks);
-    let group = Group::new(&config).unwrap();
-    let grid = Grid { blocks: 2, threads: 8, warp: 1, stripes: u32::MAX };
-    let fabric = Fabric { kind: Kind::Shared, grid, ..Fabric::join(&group, &config).unwrap() };
-    let scratch = Scratch::new(&group, &fabric).unwrap();
-    Communicator { group, fabric, scratch }
+    Communicator { group: emulate(Group::new(&Config::host(ranks)).unwrap()) }
 }
 
 /// Ranks spread over all the GPUs that there are.
@@ -43,8 +50,8 @@ fn check(
     let [input, output] = [(); 2].map(|()| communicator.alloc(4 * length).unwrap());
     let [from, to] = [input.at(4 * offset), output.at(4 * offset)];
     let operands = match in_place {
-        true => crate::buffer::Operands::InPlace(to),
-        false => crate::buffer::Operands::Apart { input: from, output: to },
+        true => Operands::InPlace(to),
+        false => Operands::Apart { input: from, output: to },
     };
     let choice = match plan.choice(operands, count) {
         Err(Error::Unsuited(_)) => return false,
@@ -144,6 +151,96 @@ fn queues_go_round_many_times() {
 }
 
 #[test]
+fn stages_go_round_many_times() {
+    let mut communicator = emulated(3);
+    for (collective, algorithm) in [
+        (Collective::AllReduce, Algorithm::TwoShot),
+        (Collective::ReduceScatter, Algorithm::OneShot),
+    ] {
+        let spec = Spec::new(collective, DataType::Float).algorithm(algorithm);
+        let plan = communicator.plan(spec.method(Method::Staged)).unwrap();
+        assert!(check(&mut communicator, &plan, 200_004, 0, true));
+    }
+}
+
+#[test]
+fn a_schedule_gets_the_fast_kernels_by_its_shape() {
+    let mut communicator = emulated(3);
+    let mut copy = Algorithm::TwoShot.schedule(Collective::AllReduce, 0, &Wiring::full(3)).unwrap();
+    copy.name = "mine".into();
+    copy.ranks.iter_mut().for_each(|lanes| lanes[0].swap(0, 1));
+    let spec = Spec::new(Collective::AllReduce, DataType::Float);
+    let [mine, built_in] =
+        [spec.clone().schedule(copy.verify().unwrap()), spec.algorithm(Algorithm::TwoShot)]
+            .map(|spec| communicator.plan(spec).unwrap());
+    let group = &communicator.group;
+    for data in [group.alloc(4 << 20).unwrap(), group.alloc_private(4 << 20).unwrap()] {
+        for count in [4, 1 << 14, 1 << 17, 1 << 20] {
+            let method = |plan: &Plan| {
+                plan.choice(Operands::InPlace(data.at(0)), count).unwrap().unwrap().method
+            };
+            assert_eq!(method(&mine), method(&built_in));
+            assert_ne!(method(&mine), Method::Queues);
+        }
+    }
+    assert!(
+        check(&mut communicator, &mine, 96, 0, true)
+            && check(&mut communicator, &mine, 100_000, 4, false)
+    );
+}
+
+#[test]
+fn ranks_that_make_different_calls_get_an_error() {
+    // The first pair differ in offset, and the second in count.
+    let calls: [fn(usize) -> [usize; 2]; 2] = [|rank| [16 * rank, 8], |rank| [0, 7 + rank]];
+    for (method, call) in
+        iproduct!([Method::Packets, Method::Queues, Method::Staged, Method::Pull], calls)
+    {
+        let mut communicator = emulated(2);
+        let data = communicator.alloc(64).unwrap();
+        let spec = Spec::new(Collective::AllReduce, DataType::Float).algorithm(Algorithm::TwoShot);
+        let plan = communicator.plan(spec.method(method)).unwrap();
+        let outcome = communicator.each_rank(|rank| {
+            let [offset, count] = call(rank.index());
+            rank.run_in_place(&plan, data.at(offset), count)
+        });
+        assert!(outcome.unwrap_err().to_string().contains("made different calls"), "{method}");
+    }
+}
+
+#[test]
+fn a_buffer_outlives_the_work_that_is_queued_on_it() {
+    let mut communicator = Communicator::new(Config::host(2)).unwrap();
+    let plan = communicator.plan(Spec::new(Collective::AllReduce, DataType::Float)).unwrap();
+    let data = communicator.alloc(64).unwrap();
+    let (memory, data) = (Arc::downgrade(&data.memories), RwLock::new(Some(data)));
+    let alive = communicator.each_rank(|rank| -> crate::Result<_> {
+        rank.run_in_place(&plan, data.read().unwrap().as_ref().unwrap().at(0), 16)?;
+        rank.share::<u8>(&[])?;
+        data.write().unwrap().take();
+        Ok(memory.strong_count() > 0)
+    });
+    assert_eq!((alive.unwrap(), memory.strong_count()), (vec![true; 2], 0));
+}
+
+#[test]
+fn a_panic_in_one_rank_stops_the_others() {
+    let mut communicator =
+        Communicator::new(Config::host(2).patience(Duration::from_secs(600))).unwrap();
+    let plan = communicator.plan(Spec::new(Collective::AllReduce, DataType::Float)).unwrap();
+    let data = communicator.alloc(64).unwrap();
+    let work = || {
+        communicator.each_rank(|rank| {
+            assert_eq!(rank.index(), 0, "rank 1 is broken");
+            rank.run_in_place(&plan, data.at(0), 16)
+        })
+    };
+    let panic = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_err();
+    assert!(panic.downcast_ref::<String>().unwrap().contains("rank 1 is broken"));
+    assert!(communicator.each_rank(|_| Ok::<_, Error>(())).is_err(), "the communicator is spent");
+}
+
+#[test]
 fn sixty_four_ranks_run_on_the_host() {
     let mut communicator = Communicator::new(Config::host(64)).unwrap();
     for algorithm in [Algorithm::Ring, Algorithm::Tree, Algorithm::TwoShot] {
@@ -173,7 +270,7 @@ fn gpu_every_form_is_right_through_the_host_and_on_one_block() {
 
 /// Rank 1 never calls. The others must give up, and say for whom they waited.
 fn an_absent_rank_is_named(config: Config) {
-    for method in [Method::Packets, Method::Queues, Method::Pull] {
+    for method in [Method::Packets, Method::Queues, Method::Staged, Method::Pull] {
         let mut communicator =
             Communicator::new(config.clone().patience(Duration::from_millis(100))).unwrap();
         let data = communicator.alloc(4096).unwrap();
