@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Buffers are made of equal *parts*. A buffer has one part, or one for each rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[derive(strum::Display, strum::EnumString, strum::VariantArray, strum::VariantNames)]
+#[derive(strum::IntoStaticStr)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]

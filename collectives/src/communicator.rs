@@ -26,7 +26,9 @@ pub struct Communicator {
 impl Communicator {
     /// Opens the devices, connects every pair of ranks, and allocates up to 64 MiB for each.
     pub fn new(config: Config) -> Result<Self> {
-        Ok(Self { group: Group::new(&config)? })
+        let group = Group::new(&config)?;
+        group.first().report();
+        Ok(Self { group })
     }
 
     /// How many ranks there are.

@@ -39,6 +39,8 @@ pub struct Config {
     pub(crate) others: Others,
     pub(crate) ranks: usize,
     pub(crate) blocks: Option<u32>,
+    /// What `blocks` is by default, if that many fit.
+    pub(crate) usual_blocks: u32,
     pub(crate) transport: Transport,
     pub(crate) patience: Duration,
     pub(crate) topology: Option<Topology>,
@@ -101,6 +103,7 @@ impl Config {
             others: Others::None,
             ranks,
             blocks: None,
+            usual_blocks: 32,
             transport: Transport::Auto,
             patience,
             topology: None,
@@ -111,6 +114,11 @@ impl Config {
     /// The most thread blocks that a rank may use. The default is 32, or as many as fit.
     pub fn blocks(self, blocks: u32) -> Self {
         Self { blocks: Some(blocks), ..self }
+    }
+
+    /// Lowers the default number of blocks, as NCCL's `maxCTAs` does.
+    pub fn at_most_blocks(self, blocks: u32) -> Self {
+        Self { usual_blocks: blocks.clamp(1, self.usual_blocks), ..self }
     }
 
     /// How data travels between GPUs.

@@ -84,6 +84,7 @@ impl Comm {
         let mut comm = Self { plans: HashMap::new(), pipes: None, config, group };
         let (group, endpoint) = (&comm.group, comm.group.first());
         if endpoint.fabric.islands.len() > 1 {
+            endpoint.report();
             return group.start_nccl().map(|()| comm);
         }
         let sets = [Kernels::Float, Kernels::Bfloat16, Kernels::Half, Kernels::Any, Kernels::P2p];
@@ -97,6 +98,8 @@ impl Comm {
         });
         let ready = planned.and_then(|()| group.load(&sets)).and_then(|()| endpoint.synchronize());
         endpoint.bootstrap.all_ok(ready, endpoint.meeting())?;
+        endpoint.check_links()?;
+        endpoint.report();
         comm.pipes = Some(Pipes::new(endpoint)?);
         Ok(comm)
     }
@@ -157,17 +160,18 @@ impl Comm {
 
     /// Set-up: registers `bytes` at `address` as this rank's piece of a buffer, whose size is the
     /// least that any rank gives. `None`, on every rank, unless all pieces are from `cudaMalloc`.
+    /// `owner` is dropped once no rank has the piece open any more.
     ///
     /// # Safety
-    /// The memory is on this rank's GPU, and stays allocated until every rank has dropped the buffer.
-    pub unsafe fn register(&mut self, address: u64, bytes: usize) -> Result<Option<Buffer>> {
+    /// The memory is on this rank's GPU, and stays allocated until then.
+    pub unsafe fn register(&mut self, address: u64, bytes: usize, owner: impl Send + Sync + 'static) -> Result<Option<Buffer>> {
         let (_guest, group) = (self.visit()?, &self.group);
         // Memory that has a handle is also of a kind that peer access covers.
         let open = group.gpus.iter().all(|gpu| IpcHandle::of(gpu, address, bytes).is_ok());
         let sizes = group.everyone(vec![open.then_some(bytes)])?;
         let Some(Some(bytes)) = sizes.into_iter().min() else { return Ok(None) };
         let (memories, number) =
-            group.first().share_memory(bytes, |_| Ok(Memory::Borrowed(address)))?;
+            group.first().share_memory(bytes, |_| Ok(Memory::Borrowed { address, _owner: Box::new(owner) }))?;
         Ok(Some(Buffer { memories: memories.into(), bytes, owner: group.id, number: Some(number) }))
     }
 

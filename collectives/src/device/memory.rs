@@ -1,6 +1,7 @@
 //! One allocation, of whichever kind.
 
 use std::alloc::{self, Layout};
+use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -15,8 +16,11 @@ pub(crate) enum Memory {
     Pinned(PinnedMemory),
     Nccl(nccl::Memory),
     Heap(Heap),
-    /// The caller's, who keeps it alive.
-    Borrowed(u64),
+    /// The caller's, with whatever keeps it alive.
+    Borrowed {
+        address: u64,
+        _owner: Box<dyn Any + Send + Sync>,
+    },
     /// Held by every rank of this process that uses it.
     Shared(Arc<Self>),
     /// Ours, and open to other processes.
@@ -34,7 +38,7 @@ impl Memory {
             Self::Pinned(memory) => memory.address(),
             Self::Nccl(memory) => memory.address(),
             Self::Heap(memory) => memory.start.as_ptr() as u64,
-            Self::Borrowed(address) => *address,
+            Self::Borrowed { address, .. } => *address,
             Self::Shared(memory) => memory.address(),
             Self::Exported(memory) => memory.address(),
             Self::Imported(memory) => memory.address(),

@@ -183,7 +183,7 @@ pub(crate) fn blocks(gpus: &[&GpuInfo], config: &Config) -> Result<u32> {
     let sharing = |gpu: &GpuInfo| gpus.iter().filter(|other| other.uuid == gpu.uuid).count() as u32;
     let Some(fullest) = gpus.iter().min_by_key(|gpu| gpu.sms / sharing(gpu)) else { return Ok(1) };
     let (ordinal, sms, ranks) = (fullest.ordinal, fullest.sms, sharing(fullest));
-    let blocks = config.blocks.unwrap_or((sms / ranks).clamp(1, 32));
+    let blocks = config.blocks.unwrap_or((sms / ranks).clamp(1, config.usual_blocks));
     require!(blocks > 0, "a rank needs at least one block");
     require!(
         blocks <= sms / ranks,

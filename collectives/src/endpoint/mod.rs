@@ -27,6 +27,9 @@ use crate::device::{Blocks, Device, Launch, Memory, Work};
 use crate::error::require;
 use crate::{Config, Error, Result};
 
+/// How long the check of the links waits for a peer's flag.
+const LINK_CHECK: Duration = Duration::from_secs(5);
+
 pub(crate) struct Endpoint {
     pub rank: usize,
     /// Its place in its island, by which the kernels know it.
@@ -68,7 +71,6 @@ impl Endpoint {
         };
         let order = bootstrap.gpu.as_ref().map(|gpu| Order::new(gpu, config.graph_mixing));
         let order = order.transpose()?.map(Mutex::new);
-        bootstrap.report_to(Some(watch.clone()));
         let (seat, (rail, staging, arena)) = (fabric.seat(rank), Default::default());
         Ok(Self {
             rank,
@@ -85,6 +87,11 @@ impl Endpoint {
             device,
             bootstrap,
         })
+    }
+
+    /// From now on its peers hear at once if it fails, and it hears if they go.
+    pub fn report(&self) {
+        self.bootstrap.report_to(Some(self.watch.clone()));
     }
 
     pub fn ranks(&self) -> usize {
@@ -115,7 +122,7 @@ impl Endpoint {
             max_blocks: self.fabric.grid.blocks,
             inbox_bytes: self.scratch.inbox_bytes as u32,
             watch: self.watch.address(),
-            timeout_ns: self.timeout.as_nanos().try_into().unwrap_or(u64::MAX),
+            timeout_ns: nanoseconds(self.timeout),
             ticks,
             reduction,
         }
@@ -136,10 +143,25 @@ impl Endpoint {
     /// Holds its own stream until every rank's has come as far. The host does not wait.
     pub fn line_up(&self) -> Result<()> {
         let Some(stream) = self.device.stream() else { return Ok(()) };
-        if self.bootstrap.line_up(stream)? {
+        if self.bootstrap.line_up(stream)? { Ok(()) } else { self.meet(self.timeout) }
+    }
+
+    /// Makes sure that stores to peers arrive. Over PCIe they can vanish, though the driver has
+    /// granted peer access. All ranks call this at once.
+    pub fn check_links(&self) -> Result<()> {
+        if self.fabric.kind != Kind::Pcie {
             return Ok(());
         }
-        // The direct kernel with no jobs is two meetings.
+        let met = self.meet(self.timeout.min(LINK_CHECK)).and_then(|()| self.device.synchronize(self.meeting()));
+        let arrived = self.bootstrap.all_ok(met, self.meeting()).map(|()| self.watch.health().is_ok())?;
+        match self.bootstrap.share(&arrived, self.meeting())?.contains(&false) {
+            true => Err(Error::Unsuited("the GPUs have peer access, but stores through it are lost".into())),
+            false => Ok(()),
+        }
+    }
+
+    /// Queues a barrier with the island on its own stream: the direct kernel, with no jobs.
+    fn meet(&self, timeout: Duration) -> Result<()> {
         let direct = Direct {
             signature: 0,
             jobs: 0,
@@ -149,7 +171,7 @@ impl Endpoint {
             completes: true,
         };
         let launch = Launch {
-            seat: self.seat(crate::plan::copying(), direct::TICKS),
+            seat: Seat { timeout_ns: nanoseconds(timeout), ..self.seat(crate::plan::copying(), direct::TICKS) },
             links: &self.scratch.links[self.seat],
             shape: Blocks { count: 1, threads: self.fabric.grid.threads, shared_bytes: 0 },
             work: Work::Direct(direct, Vec::new()),
@@ -187,6 +209,10 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         self.bootstrap.report_to(None);
     }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
 fn share_memory(

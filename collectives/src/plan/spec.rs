@@ -38,7 +38,7 @@ impl Method {
 }
 
 /// One way to run a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Choice {
     /// The algorithm. `None` stands for a schedule of the user's.

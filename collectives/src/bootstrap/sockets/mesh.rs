@@ -23,7 +23,12 @@ struct Door {
 impl Door {
     fn open(id: UniqueId, rank: usize) -> io::Result<Self> {
         let folder = id.folder()?;
-        let listener = UnixListener::bind(folder.join(rank.to_string())).map_err(|why| {
+        let path = folder.join(rank.to_string());
+        // A rank that was killed while it waited has left its socket behind.
+        if UnixStream::connect(&path).is_err_and(|why| why.kind() == ErrorKind::ConnectionRefused) {
+            std::fs::remove_file(&path)?;
+        }
+        let listener = UnixListener::bind(path).map_err(|why| {
             let taken = || io::Error::other("another process or thread has that rank and id");
             if why.kind() == ErrorKind::AddrInUse { taken() } else { why }
         })?;
@@ -54,9 +59,11 @@ impl Door {
             };
             let mut hello = [0; 2];
             stream.set_read_timeout(Some(timeout))?;
-            stream.read_exact(&mut hello)?;
+            if stream.read_exact(&mut hello).is_err() {
+                continue;
+            }
             let [peer, theirs] = hello.map(usize::from);
-            if theirs != ranks {
+            if theirs != ranks || peer >= ranks {
                 return Err(io::Error::other(format!("rank {peer} is one of {theirs} ranks")));
             }
             streams[peer] = Some(stream);
