@@ -12,15 +12,15 @@ build() {
   built=$(
     cd "$root"
     cargo test --release --no-run --message-format json-render-diagnostics \
-      --package gpulab --test 'gpu_*' &&
-      cargo test --release --no-run --message-format json-render-diagnostics \
-        --package gpulab --package gpulab-collectives --lib
+      --package gpulab --package gpulab-collectives --test 'gpu_*' --lib
   )
   mkdir -p "$1"
   rm -f "$1"/test-*
   while read -r program; do
     case "${program##*/}" in
-      gpulab) install --strip "$program" "$1/gpulab" ;;
+      gpulab)
+        install --strip "$program" "${program%/*}/deps/libgpulab_nccl.so" "$1"
+        ;;
       gpu_* | gpulab_collectives-*) install --strip "$program" "$1/test-${program##*/}" ;;
     esac
   done < <(sed -nE 's/.*"executable":"([^"]+)".*/\1/p' <<<"$built")

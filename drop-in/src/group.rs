@@ -8,11 +8,11 @@ use std::sync::Arc;
 use gpulab_collectives::{Call, DataType, Message};
 use itertools::{Either, Itertools};
 
+use crate::lock;
 use crate::profile::{self, By};
 use crate::real::real;
 use crate::served::{Handle, Served};
 use crate::status::{self, Failure, INTERNAL_ERROR, INVALID_USAGE, Result};
-use crate::lock;
 
 /// Work for a GPU.
 #[derive(Clone, Copy)]
@@ -62,7 +62,8 @@ pub fn end() -> Result {
 
 /// Ends a group and drops what it holds. Gives whether all of that was the real NCCL's.
 pub fn discard() -> Result<bool> {
-    Ok(close()?.is_none_or(|group| group.forwards && group.work.is_empty() && group.jobs.is_empty()))
+    Ok(close()?
+        .is_none_or(|group| group.forwards && group.work.is_empty() && group.jobs.is_empty()))
 }
 
 fn close() -> Result<Option<Group>> {
@@ -120,10 +121,15 @@ pub unsafe fn add(served: Arc<Served>, work: Work, stream: *mut c_void) -> Resul
 /// Runs the jobs of each key on a thread, and gives the first failure.
 pub fn side_by_side(jobs: Vec<(Handle, Job)>) -> Result {
     std::thread::scope(|scope| {
-        let run = |jobs: Vec<Job>| scope.spawn(|| status::caught(|| jobs.into_iter().try_for_each(|job| job())));
+        let run = |jobs: Vec<Job>| {
+            scope.spawn(|| status::caught(|| jobs.into_iter().try_for_each(|job| job())))
+        };
         let threads = jobs.into_iter().into_group_map().into_values().map(run).collect_vec();
         let lost = |_| Err(Failure::new(INTERNAL_ERROR, "a thread was lost"));
-        threads.into_iter().map(|thread| thread.join().unwrap_or_else(lost)).fold(Ok(()), Result::and)
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(lost))
+            .fold(Ok(()), Result::and)
     })
 }
 
@@ -137,7 +143,9 @@ unsafe fn launch(work: Vec<(Arc<Served>, Vec<(Work, *mut c_void)>)>) -> Result {
         work.iter().try_for_each(|(served, all)| {
             let others = all.iter().map(|it| it.1).filter(|&it| it != all[0].1).sorted().dedup();
             // SAFETY: the caller vouches for the streams.
-            others.into_iter().try_for_each(|it| unsafe { lock(&served.state).comm.join_stream(it) })
+            others
+                .into_iter()
+                .try_for_each(|it| unsafe { lock(&served.state).comm.join_stream(it) })
         })
     };
     join_streams()?;
@@ -146,9 +154,13 @@ unsafe fn launch(work: Vec<(Arc<Served>, Vec<(Work, *mut c_void)>)>) -> Result {
     while !left.is_empty() {
         turn %= left.len();
         let (served, rest, stream) = &mut left[turn];
-        match rest.find_map(|it| if let Work::Collective(call, on) = it.0 { Some((call, on)) } else { None }) {
+        match rest.find_map(|it| {
+            if let Work::Collective(call, on) = it.0 { Some((call, on)) } else { None }
+        }) {
             // SAFETY: the caller vouches for the call.
-            Some((call, buffers)) => unsafe { served.enqueue(call, buffers, *stream) }.map(|()| turn += 1)?,
+            Some((call, buffers)) => {
+                unsafe { served.enqueue(call, buffers, *stream) }.map(|()| turn += 1)?
+            }
             None => _ = left.remove(turn),
         }
     }
@@ -167,7 +179,8 @@ unsafe fn send_recv(served: &Served, all: &[(Work, *mut c_void)]) -> Result {
         Work::Send(message, data_type) => Some((true, message, data_type)),
         Work::Recv(message, data_type) => Some((false, message, data_type)),
     });
-    let by_end = |(sends, message, _)| if sends { Either::Left(message) } else { Either::Right(message) };
+    let by_end =
+        |(sends, message, _)| if sends { Either::Left(message) } else { Either::Right(message) };
     let (sends, receives): (Vec<_>, Vec<_>) = messages.clone().partition_map(by_end);
     if !(sends.is_empty() && receives.is_empty()) {
         // SAFETY: the caller vouches for the messages.

@@ -11,7 +11,9 @@ use gpulab_runtime::{Gpu, Guest};
 use crate::real::{self, real};
 use crate::roll_call::RollCall;
 use crate::served::{self, Handle};
-use crate::status::{Failure, IN_PROGRESS, REMOTE_ERROR, Result, SUCCESS, SYSTEM_ERROR, Status, require};
+use crate::status::{
+    Failure, IN_PROGRESS, REMOTE_ERROR, Result, SUCCESS, SYSTEM_ERROR, Status, require,
+};
 use crate::{lock, settings};
 
 /// The most ranks that our kernels join.
@@ -126,13 +128,18 @@ impl Join {
         let own = UniqueId(id.own);
         let elsewhere = own.on_this_node().0 != id.on_its_node;
         if self.ranks > MOST_RANKS || elsewhere && id.real == Id::NONE.real {
-            return self.forward(if elsewhere || spans_nodes(self.ranks) { SEVERAL_NODES } else { TOO_MANY });
+            return self.forward(if elsewhere || spans_nodes(self.ranks) {
+                SEVERAL_NODES
+            } else {
+                TOO_MANY
+            });
         }
         let failed = |why| Failure::new(SYSTEM_ERROR, format!("the ranks cannot meet: {why}"));
         let (mut roll_call, mut theirs) = (None, None);
         if id.real != Id::NONE.real {
             let roll_call = roll_call.insert(RollCall::answer(own, place).map_err(failed)?);
-            let wait = if elsewhere || spans_nodes(self.ranks) { Duration::ZERO } else { ROLL_CALL };
+            let wait =
+                if elsewhere || spans_nodes(self.ranks) { Duration::ZERO } else { ROLL_CALL };
             if !roll_call.decide(wait).map_err(failed)? {
                 let joined = self.forward(SEVERAL_NODES);
                 if !roll_call.is_complete() {
@@ -175,7 +182,9 @@ impl Join {
         // SAFETY: these are the functions' types, and each writes one handle.
         let started = unsafe {
             match (&mut ids[..], config.is_null()) {
-                (&mut [id], true) => real!(ncclCommInitRank(out => *mut Handle, ranks => c_int, id => Id, rank => c_int)),
+                (&mut [id], true) => {
+                    real!(ncclCommInitRank(out => *mut Handle, ranks => c_int, id => Id, rank => c_int))
+                }
                 (&mut [id], false) => real!(ncclCommInitRankConfig(
                     out => *mut Handle, ranks => c_int, id => Id, rank => c_int, config => *mut u64
                 )),
@@ -185,16 +194,24 @@ impl Join {
                 )),
             }
         };
-        let (mut status, start) = (started.map_or_else(|it| it.status, |()| SUCCESS), Instant::now());
+        let (mut status, start) =
+            (started.map_or_else(|it| it.status, |()| SUCCESS), Instant::now());
         while status == IN_PROGRESS {
             if start.elapsed() > STARTING {
-                return Err(Failure::new(REMOTE_ERROR, format!("not all ranks came within {STARTING:?}")));
+                return Err(Failure::new(
+                    REMOTE_ERROR,
+                    format!("not all ranks came within {STARTING:?}"),
+                ));
             }
             std::thread::sleep(Duration::from_millis(1));
             // SAFETY: writes one status.
             unsafe { real!(ncclCommGetAsyncError(*out => Handle, &mut status => *mut Status)) }?;
         }
-        if status == SUCCESS { Ok(forwarded(handle, why)) } else { Err(Failure { status, why: None }) }
+        if status == SUCCESS {
+            Ok(forwarded(handle, why))
+        } else {
+            Err(Failure { status, why: None })
+        }
     }
 }
 

@@ -56,7 +56,8 @@ struct Profile {
 
 static PROFILE: LazyLock<Option<Mutex<Profile>>> = LazyLock::new(|| {
     let folder = std::env::var_os("GPULAB_PROFILE")?;
-    let (file, _) = tempfile::Builder::new().suffix(".calls").tempfile_in(folder).ok()?.keep().ok()?;
+    let (file, _) =
+        tempfile::Builder::new().suffix(".calls").tempfile_in(folder).ok()?.keep().ok()?;
     Some(Profile { file, maps: Vec::new(), records: HashMap::new() }.into())
 });
 
@@ -85,7 +86,9 @@ impl Profile {
     fn add(&mut self, kind: Kind) -> io::Result<usize> {
         let record = self.records.len();
         let mut words = json!(kind);
-        words["gpu"] = json!(gpulab_runtime::gpus().ok().and_then(|all| Some(all.get(kind.gpu)?.uuid.clone())));
+        words["gpu"] = json!(
+            gpulab_runtime::gpus().ok().and_then(|all| Some(all.get(kind.gpu)?.uuid.clone()))
+        );
         let cut = |text: &str| text[..text.floor_char_boundary(32)].to_owned();
         match kind.by {
             By::Collective(Choice { algorithm, method, .. }) => {

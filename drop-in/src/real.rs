@@ -24,8 +24,11 @@ thread_local! {
 /// The file that `GPULAB_NCCL` names, or else the NCCL that the program has loaded, or else the
 /// one that `gpulab run` has found.
 fn find() -> std::result::Result<usize, String> {
-    let named = |variable| CString::new(std::env::var_os(variable)?.into_vec()).ok().filter(|it| !it.is_empty());
-    let Some(path) = named("GPULAB_NCCL").or_else(loaded).or_else(|| named("GPULAB_NCCL_FOUND")) else {
+    let named = |variable| {
+        CString::new(std::env::var_os(variable)?.into_vec()).ok().filter(|it| !it.is_empty())
+    };
+    let Some(path) = named("GPULAB_NCCL").or_else(loaded).or_else(|| named("GPULAB_NCCL_FOUND"))
+    else {
         return Err("there is none; give `gpulab run` --nccl PATH, or set GPULAB_NCCL".into());
     };
     // SAFETY: the strings end in zeros, and loading runs only the library's own initialisers.
@@ -61,7 +64,8 @@ pub fn is_inside() -> bool {
 
 /// Fails, saying `why` it is needed, unless there is a real NCCL.
 pub fn require(why: &str) -> Result {
-    let lacking = |cause| Failure::new(INVALID_USAGE, format!("{why}, which needs the real NCCL: {cause}"));
+    let lacking =
+        |cause| Failure::new(INVALID_USAGE, format!("{why}, which needs the real NCCL: {cause}"));
     LIBRARY.as_ref().map(drop).map_err(lacking)
 }
 
@@ -70,7 +74,9 @@ pub fn with<T>(name: &str, call: impl FnOnce(*mut c_void) -> T) -> Result<T> {
     require("this call is not one that gpulab serves")?;
     // SAFETY: the handle is a library's, and the name ends in a zero.
     let function = LIBRARY.iter().map(|&it| unsafe { libc::dlsym(it as _, name.as_ptr().cast()) });
-    let lacking = || Failure::new(INVALID_USAGE, format!("the real NCCL has no {}", name.trim_end_matches('\0')));
+    let lacking = || {
+        Failure::new(INVALID_USAGE, format!("the real NCCL has no {}", name.trim_end_matches('\0')))
+    };
     let function = function.into_iter().find(|it| !it.is_null()).ok_or_else(lacking)?;
     let was_inside = INSIDE.replace(true);
     let value = call(function);

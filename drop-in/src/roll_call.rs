@@ -38,7 +38,10 @@ impl RollCall {
             std::thread::sleep(start.elapsed() / 16);
         }
         // A link is made whole or not at all, and only once.
-        match std::os::unix::fs::symlink(if self.is_complete() { ALL_HERE } else { "unknown" }, &decision) {
+        match std::os::unix::fs::symlink(
+            if self.is_complete() { ALL_HERE } else { "unknown" },
+            &decision,
+        ) {
             Err(why) if why.kind() != ErrorKind::AlreadyExists => Err(why),
             _ => Ok(decision.read_link()?.as_os_str() == ALL_HERE),
         }

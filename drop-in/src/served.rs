@@ -66,7 +66,11 @@ pub fn get(handle: Handle) -> Result<Option<Arc<Served>>> {
     match handle {
         0 => Err(refusal("the communicator is null")),
         _ if !is_ours(handle) => Ok(None),
-        _ => lock(&SERVED).get(&handle).cloned().map(Some).ok_or_else(|| refusal("the communicator has been destroyed")),
+        _ => lock(&SERVED)
+            .get(&handle)
+            .cloned()
+            .map(Some)
+            .ok_or_else(|| refusal("the communicator has been destroyed")),
     }
 }
 
@@ -87,8 +91,14 @@ impl Served {
     ///
     /// # Safety
     /// As for [`Comm::enqueue`].
-    pub unsafe fn enqueue(&self, call: Call, [input, output]: [u64; 2], stream: *mut c_void) -> Result {
-        let (State { comm, windows, .. }, bytes) = (&mut *lock(&self.state), call.bytes(self.ranks));
+    pub unsafe fn enqueue(
+        &self,
+        call: Call,
+        [input, output]: [u64; 2],
+        stream: *mut c_void,
+    ) -> Result {
+        let (State { comm, windows, .. }, bytes) =
+            (&mut *lock(&self.state), call.bytes(self.ranks));
         let span = |address: u64, bytes: usize| -> Option<Span> {
             windows.values().flatten().find_map(|buffer| {
                 let offset = address.checked_sub(buffer.at(0).address(self.rank))? as usize;
@@ -98,12 +108,19 @@ impl Served {
         // SAFETY: the conditions are the same.
         let choice = unsafe {
             match span(input, bytes[0]).zip(span(output, bytes[1])) {
-                Some(spans) if !call.collective.has_root() => comm.enqueue_registered(call, spans.into(), stream),
+                Some(spans) if !call.collective.has_root() => {
+                    comm.enqueue_registered(call, spans.into(), stream)
+                }
                 _ => comm.enqueue(call, input, output, stream),
             }
         }?;
         if let Some(choice) = choice {
-            let kind = self.kind(call.collective.into(), call.data_type, bytes[0].max(bytes[1]), By::Collective(choice));
+            let kind = self.kind(
+                call.collective.into(),
+                call.data_type,
+                bytes[0].max(bytes[1]),
+                By::Collective(choice),
+            );
             let op = if call.scalar.is_some() { "premulsum" } else { call.operator.into() };
             profile::count(Kind { op: call.collective.reduces().then_some(op), ..kind });
         }

@@ -36,7 +36,9 @@ pub fn get() -> Result<&'static Settings> {
 }
 
 fn variable<T: FromStr>(name: &str) -> Result<Option<T>> {
-    let Some(text) = std::env::var(name).ok().filter(|text| !text.is_empty()) else { return Ok(None) };
+    let Some(text) = std::env::var(name).ok().filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
     let refusal = |_| Failure::new(INVALID_USAGE, format!("{name} cannot be `{text}`"));
     text.trim().parse().map(Some).map_err(refusal)
 }
@@ -66,7 +68,9 @@ impl Settings {
             algo: variable("GPULAB_ALGO")?.unwrap_or(Algo::Auto),
             schedule: variable("GPULAB_SCHEDULE")?.map(load).transpose()?,
             timeout: variable("GPULAB_TIMEOUT")?.map(Duration::from_secs),
-            max_ctas: variable::<i32>("NCCL_MAX_CTAS")?.and_then(|it| it.try_into().ok()).filter(|&it| it > 0),
+            max_ctas: variable::<i32>("NCCL_MAX_CTAS")?
+                .and_then(|it| it.try_into().ok())
+                .filter(|&it| it > 0),
             graph_mixing: variable::<i32>("NCCL_GRAPH_MIXING_SUPPORT")? != Some(0),
             p2p_disabled: variable::<i32>("NCCL_P2P_DISABLE")?.is_some_and(|it| it != 0),
         })
@@ -84,7 +88,13 @@ impl Settings {
     }
 
     /// A rank's configuration. `max_ctas` is what its `ncclConfig_t` says.
-    pub fn config(&self, id: UniqueId, [rank, ranks]: [usize; 2], gpu: usize, max_ctas: Option<u32>) -> Config {
+    pub fn config(
+        &self,
+        id: UniqueId,
+        [rank, ranks]: [usize; 2],
+        gpu: usize,
+        max_ctas: Option<u32>,
+    ) -> Config {
         let config = Config::rank(id, rank, ranks, gpu).transport(Transport::Peer);
         let config = self.timeout.into_iter().fold(config, Config::patience);
         let config = self.max_ctas.or(max_ctas).into_iter().fold(config, Config::at_most_blocks);
@@ -95,7 +105,8 @@ impl Settings {
     pub fn apply(&self, comm: &mut Comm) -> Result {
         let own = format!("{:?} {:?}", self.algo, self.schedule.as_deref());
         if let Some(rank) = comm.share(&own)?.iter().position(|theirs| *theirs != own) {
-            let why = format!("ranks {} and {rank} differ in their --algo or --schedule", comm.rank());
+            let why =
+                format!("ranks {} and {rank} differ in their --algo or --schedule", comm.rank());
             return Err(Failure::new(INVALID_USAGE, why));
         }
         let mut specs = Vec::new();
@@ -104,7 +115,9 @@ impl Settings {
                 let spec = Spec::new(collective, DataType::Float).root(root);
                 specs.extend(match self.algo {
                     Algo::FixedOrder if collective.reduces() => Some(spec.fixed_order()),
-                    Algo::One(algorithm) if algorithm.suits(collective) => Some(spec.algorithm(algorithm)),
+                    Algo::One(algorithm) if algorithm.suits(collective) => {
+                        Some(spec.algorithm(algorithm))
+                    }
                     _ => None,
                 });
             }
@@ -116,7 +129,9 @@ impl Settings {
             }
         }
         if let Some(schedule) = self.schedule.as_ref().filter(|it| it.ranks.len() == comm.ranks()) {
-            comm.follow(Spec::new(schedule.collective, DataType::Float).schedule(schedule.clone()))?;
+            comm.follow(
+                Spec::new(schedule.collective, DataType::Float).schedule(schedule.clone()),
+            )?;
         }
         Ok(())
     }

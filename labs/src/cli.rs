@@ -57,6 +57,8 @@ enum Command {
     Kernel(lab::kernel::Args),
     /// What do collectives cost a model in training?
     Train(Box<lab::train::Args>),
+    /// What does my own program ask of NCCL, and how does it run on our collectives?
+    Run(lab::run::Args),
     /// What do these results look like?
     Report(lab::report::Args),
     /// Has anything become slower, or does any node stand out?
@@ -129,6 +131,7 @@ impl Cli {
             Some(Command::Explain(args)) => lab::explain::run(&args, &mut session),
             Some(Command::Kernel(args)) => lab::kernel::run(&args, &mut session),
             Some(Command::Train(args)) => lab::train::run(&args, &mut session),
+            Some(Command::Run(args)) => return lab::run::run(&args, session),
             Some(Command::Report(args)) => lab::report::run(&args, &mut session),
             Some(Command::Compare(args)) => lab::compare::run(&args, &mut session),
             Some(Command::Completions { shell }) => completions(shell),

@@ -38,14 +38,14 @@ impl Exit {
 
     /// The status for an error. Unless it states one or comes from the driver, input is at fault.
     pub fn of(error: &anyhow::Error) -> Self {
-        use gpulab_collectives::Error::{Abandoned, Runtime, Timeout};
+        use gpulab_collectives::Error::{Abandoned, Aborted, Runtime, Timeout};
         let of_runtime = |error: &gpulab_runtime::Error| match error {
             gpulab_runtime::Error::OutOfMemory { .. } => Self::Usage,
             _ => Self::Hardware,
         };
         let known = error.chain().find_map(|cause| match cause.downcast_ref() {
             Some(Runtime(error)) => Some(of_runtime(error)),
-            Some(Timeout(_) | Abandoned) => Some(Self::Hardware),
+            Some(Timeout(_) | Abandoned | Aborted) => Some(Self::Hardware),
             _ => (cause.downcast_ref().map(of_runtime))
                 .or(cause.downcast_ref::<Failure>().map(|failure| failure.exit)),
         });

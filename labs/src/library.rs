@@ -71,7 +71,7 @@ fn first_fit(found: impl Iterator<Item = PathBuf>, cuda: Option<&Cuda>) -> Optio
 }
 
 /// Where our scripts put what they download.
-fn cache() -> Option<PathBuf> {
+pub fn cache() -> Option<PathBuf> {
     let base = || env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let base = || base().or_else(|| Some(env::home_dir()?.join(".cache")));
     env::var_os("GPULAB_TOOLS").map(PathBuf::from).or_else(|| Some(base()?.join("gpulab")))

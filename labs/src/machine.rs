@@ -70,6 +70,12 @@ impl Machine {
             telemetry: Telemetry::default(),
         }
     }
+
+    /// Leaves out the last `count` words of the command line, which are another program's.
+    pub fn forget_arguments(&mut self, count: usize) {
+        self.command.truncate(self.command.len() - count);
+        self.settings.shift_remove("command");
+    }
 }
 
 /// One of the processes that a launcher has started.

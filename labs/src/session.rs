@@ -139,7 +139,8 @@ impl Session {
         Voice { muted: self.output_is_taken() || self.follows }
     }
 
-    fn output_is_taken(&self) -> bool {
+    /// Whether JSON or CSV goes to standard output.
+    pub fn output_is_taken(&self) -> bool {
         self.json.iter().chain(&self.csv).any(Output::is_standard_output)
     }
 

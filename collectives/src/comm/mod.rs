@@ -164,14 +164,20 @@ impl Comm {
     ///
     /// # Safety
     /// The memory is on this rank's GPU, and stays allocated until then.
-    pub unsafe fn register(&mut self, address: u64, bytes: usize, owner: impl Send + Sync + 'static) -> Result<Option<Buffer>> {
+    pub unsafe fn register(
+        &mut self,
+        address: u64,
+        bytes: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Option<Buffer>> {
         let (_guest, group) = (self.visit()?, &self.group);
         // Memory that has a handle is also of a kind that peer access covers.
         let open = group.gpus.iter().all(|gpu| IpcHandle::of(gpu, address, bytes).is_ok());
         let sizes = group.everyone(vec![open.then_some(bytes)])?;
         let Some(Some(bytes)) = sizes.into_iter().min() else { return Ok(None) };
-        let (memories, number) =
-            group.first().share_memory(bytes, |_| Ok(Memory::Borrowed { address, _owner: Box::new(owner) }))?;
+        let (memories, number) = group
+            .first()
+            .share_memory(bytes, |_| Ok(Memory::Borrowed { address, _owner: Box::new(owner) }))?;
         Ok(Some(Buffer { memories: memories.into(), bytes, owner: group.id, number: Some(number) }))
     }
 

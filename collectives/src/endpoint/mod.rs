@@ -69,7 +69,9 @@ impl Endpoint {
             Some(watch) => watch,
             None => Watch::new(&*device, fabric.island.clone(), timeout)?.into(),
         };
-        let order = bootstrap.gpu.as_ref().map(|gpu| Order::new(gpu, config.graph_mixing));
+        let order = bootstrap.gpu.as_ref().map(|gpu| {
+            Order::new(gpu, config.graph_mixing && std::env::var_os("K_NOMIX").is_none())
+        });
         let order = order.transpose()?.map(Mutex::new);
         let (seat, (rail, staging, arena)) = (fabric.seat(rank), Default::default());
         Ok(Self {
@@ -152,10 +154,15 @@ impl Endpoint {
         if self.fabric.kind != Kind::Pcie {
             return Ok(());
         }
-        let met = self.meet(self.timeout.min(LINK_CHECK)).and_then(|()| self.device.synchronize(self.meeting()));
-        let arrived = self.bootstrap.all_ok(met, self.meeting()).map(|()| self.watch.health().is_ok())?;
+        let met = self
+            .meet(self.timeout.min(LINK_CHECK))
+            .and_then(|()| self.device.synchronize(self.meeting()));
+        let arrived =
+            self.bootstrap.all_ok(met, self.meeting()).map(|()| self.watch.health().is_ok())?;
         match self.bootstrap.share(&arrived, self.meeting())?.contains(&false) {
-            true => Err(Error::Unsuited("the GPUs have peer access, but stores through it are lost".into())),
+            true => Err(Error::Unsuited(
+                "the GPUs have peer access, but stores through it are lost".into(),
+            )),
             false => Ok(()),
         }
     }
@@ -171,7 +178,10 @@ impl Endpoint {
             completes: true,
         };
         let launch = Launch {
-            seat: Seat { timeout_ns: nanoseconds(timeout), ..self.seat(crate::plan::copying(), direct::TICKS) },
+            seat: Seat {
+                timeout_ns: nanoseconds(timeout),
+                ..self.seat(crate::plan::copying(), direct::TICKS)
+            },
             links: &self.scratch.links[self.seat],
             shape: Blocks { count: 1, threads: self.fabric.grid.threads, shared_bytes: 0 },
             work: Work::Direct(direct, Vec::new()),

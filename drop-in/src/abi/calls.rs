@@ -21,7 +21,8 @@ const TYPES: [DataType; 12] = {
     [Int8, Uint8, Int32, Uint32, Int64, Uint64, Half, Float, Double, Bfloat16, F8e4m3, F8e5m2]
 };
 /// In the order of `ncclRedOp_t`. Those above are made by `ncclRedOpCreatePreMulSum`.
-const OPERATORS: [Operator; 5] = [Operator::Sum, Operator::Prod, Operator::Max, Operator::Min, Operator::Avg];
+const OPERATORS: [Operator; 5] =
+    [Operator::Sum, Operator::Prod, Operator::Max, Operator::Min, Operator::Avg];
 
 fn data_type(code: c_int) -> Result<DataType> {
     let unknown = || Failure::new(INVALID_ARGUMENT, format!("there is no type {code}"));
@@ -47,10 +48,14 @@ impl Arguments {
     /// The buffers and the stream are as NCCL requires.
     unsafe fn run(self, comm: Handle, stream: Stream, forward: impl FnOnce() -> Result) -> Result {
         let Self { collective, buffers, count, kind, op, root } = self;
-        let (operator, call) = (OPERATORS.get(op as usize), data_type(kind).map(|it| Call::new(collective, it, count)));
+        let (operator, call) = (
+            OPERATORS.get(op as usize),
+            data_type(kind).map(|it| Call::new(collective, it, count)),
+        );
         let Some(served) = served::get(comm)? else {
             if let Ok(call) = call {
-                let op = collective.reduces().then(|| operator.map_or("premulsum", |&it| it.into()));
+                let op =
+                    collective.reduces().then(|| operator.map_or("premulsum", |&it| it.into()));
                 let bytes = |ranks| call.bytes(ranks).into_iter().max().unwrap_or(0);
                 count_forwarded(comm, collective.into(), call.data_type, op, bytes);
             }
@@ -59,8 +64,15 @@ impl Arguments {
         let call = call?.root(index(root, "the root")?);
         let call = match (operator, lock(&served.scalars).get(&op)) {
             (Some(&operator), _) => call.operator(operator),
-            (_, Some(&(made_for, scalar))) if made_for == call.data_type => call.premultiplied(scalar),
-            _ => return Err(Failure::new(INVALID_ARGUMENT, format!("there is no operator {op} for {}", call.data_type))),
+            (_, Some(&(made_for, scalar))) if made_for == call.data_type => {
+                call.premultiplied(scalar)
+            }
+            _ => {
+                return Err(Failure::new(
+                    INVALID_ARGUMENT,
+                    format!("there is no operator {op} for {}", call.data_type),
+                ));
+            }
         };
         // SAFETY: the conditions are the same.
         unsafe { group::add(served, Work::Collective(call, buffers), stream) }
@@ -75,7 +87,8 @@ unsafe fn message(
     (comm, stream): (Handle, Stream),
     forward: impl FnOnce() -> Result,
 ) -> Result {
-    let sized = data_type(kind).map(|data_type| (data_type, count.saturating_mul(data_type.bytes())));
+    let sized =
+        data_type(kind).map(|data_type| (data_type, count.saturating_mul(data_type.bytes())));
     let Some(served) = served::get(comm)? else {
         if let Ok((data_type, bytes)) = sized {
             count_forwarded(comm, if sends { "send" } else { "recv" }, data_type, None, |_| bytes);
@@ -104,7 +117,8 @@ fn count_forwarded(
             _ = real!(ncclCommCount(comm => Handle, &mut ranks => *mut c_int));
             _ = real!(ncclCommCuDevice(comm => Handle, &mut gpu => *mut c_int));
         }
-        let ([rank, ranks, gpu], by) = ([rank, ranks, gpu].map(|n| n as usize), By::Nccl(init::reason(comm)));
+        let ([rank, ranks, gpu], by) =
+            ([rank, ranks, gpu].map(|n| n as usize), By::Nccl(init::reason(comm)));
         profile::count(Kind { case, data_type, op, bytes: bytes(ranks), rank, ranks, gpu, by });
     }
 }

@@ -23,7 +23,13 @@ const FREEING: Duration = Duration::from_secs(2);
 
 /// # Safety
 /// `comm` is valid until the group ends, and `config` is null or a configuration.
-unsafe fn init_rank(comm: Out<Handle>, ranks: c_int, ids: &[Id], rank: c_int, config: *const u64) -> Result {
+unsafe fn init_rank(
+    comm: Out<Handle>,
+    ranks: c_int,
+    ids: &[Id],
+    rank: c_int,
+    config: *const u64,
+) -> Result {
     let (rank, ranks) = (index(rank, "a rank")?, index(ranks, "the number of ranks")?);
     require!(rank < ranks, "there is no rank {rank} among {ranks} ranks");
     // SAFETY: the caller vouches for both pointers.
@@ -50,7 +56,9 @@ unsafe fn init_all(comms: *mut Handle, gpus: &[usize]) -> Result<Option<&'static
         let config = settings.config(id, [rank, gpus.len()], gpu, None);
         let (comm, refused) = (Out(comms.wrapping_add(rank)), refused.clone());
         let job = move || match Comm::new(config) {
-            Err(gpulab_collectives::Error::Unsuited(why)) => real::require(&why).map(|()| _ = refused.send(())),
+            Err(gpulab_collectives::Error::Unsuited(why)) => {
+                real::require(&why).map(|()| _ = refused.send(()))
+            }
             // SAFETY: the caller vouches for the place.
             made => unsafe { comm.set(served::add(made?, gpu)?) },
         };
@@ -66,7 +74,12 @@ unsafe fn init_all(comms: *mut Handle, gpus: &[usize]) -> Result<Option<&'static
 ///
 /// # Safety
 /// `out` is null or valid.
-unsafe fn ask(comm: Handle, out: Out<c_int>, forward: impl FnOnce() -> Result, fact: fn(&Served) -> usize) -> Result {
+unsafe fn ask(
+    comm: Handle,
+    out: Out<c_int>,
+    forward: impl FnOnce() -> Result,
+    fact: fn(&Served) -> usize,
+) -> Result {
     // SAFETY: the conditions are the same.
     served::get(comm)?.map_or_else(forward, |served| unsafe { out.set(fact(&served) as c_int) })
 }

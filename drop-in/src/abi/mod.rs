@@ -60,11 +60,15 @@ impl<T> Out<T> {
     unsafe fn set(self, value: T) -> Result {
         let null = || Failure::new(INVALID_ARGUMENT, "the pointer for the result is null");
         // SAFETY: the caller vouches for the place.
-        std::ptr::NonNull::new(self.0).map(|place| unsafe { place.write_unaligned(value) }).ok_or_else(null)
+        std::ptr::NonNull::new(self.0)
+            .map(|place| unsafe { place.write_unaligned(value) })
+            .ok_or_else(null)
     }
 }
 
 /// A number that may not be negative.
 fn index(value: i32, what: &str) -> Result<usize> {
-    value.try_into().map_err(|_| Failure::new(INVALID_ARGUMENT, format!("{what} cannot be {value}")))
+    value
+        .try_into()
+        .map_err(|_| Failure::new(INVALID_ARGUMENT, format!("{what} cannot be {value}")))
 }

@@ -31,7 +31,8 @@ const ALONE: &str = "to run in one process, leave out the launcher or give --wor
 pub struct Crew {
     pub ticket: Ticket,
     pub roster: Roster,
-    pub(super) library: Library,
+    /// There may be none on one node.
+    pub(super) library: Option<Library>,
 }
 
 impl Field {
@@ -93,7 +94,7 @@ impl Crew {
         ensure!(args.backend != Backend::Host, "CPU threads cannot span processes; {ALONE}");
         let missing = |why: String, next: &str| {
             Exit::Hardware
-                .because(format!("processes meet through NCCL on GPUs, but {why}; {next}"))
+                .because(format!("a job needs GPUs, and NCCL between nodes, but {why}; {next}"))
         };
         let visible = session.probe()?.map_err(|why| missing(why, ALONE))?.gpus;
         let devices = if args.devices.is_empty() {
@@ -110,27 +111,40 @@ impl Crew {
             redact::note_host(&ticket.address.host);
         }
         let library = nccl::locate_from(session, SHARES_A_GPU)?;
-        let library = library.ok_or_else(|| missing("no NCCL was found".into(), HOW_TO_GET))?;
-        let library = library.fit_for(session, std::slice::from_ref(gpu))?;
+        if library.is_none() && !ticket.address.is_loopback() {
+            return Err(missing("no NCCL was found".into(), HOW_TO_GET));
+        }
+        let library =
+            library.map(|it| it.fit_for(session, std::slice::from_ref(gpu))).transpose()?;
+        ticket.has_nccl = library.is_some();
         let topology = topology::live(session)?;
 
         let settings = meeting::NCCL_SETTINGS.into_iter().chain(nccl::network(Some(&ticket)));
-        let environment = Environment::with_nccl(&library, settings, Some(&ticket))?;
+        let environment = match &library {
+            Some(library) => Environment::with_nccl(library, settings, Some(&ticket))?,
+            None => Environment::of_job(&ticket),
+        };
         let own =
             Member::own(gpu.clone(), topology.multicast(), nvlink_peers(&topology, gpu, &visible));
-        let job = meeting::Job::new(ticket.clone(), own, args.transport, library.version());
+        let version = library.as_ref().map(Library::version).unwrap_or_default();
+        let job = meeting::Job::new(ticket.clone(), own, args.transport, version);
         let roster: Roster =
             session.ask(&Job::Meeting(job.into()), &environment.variables()).map_err(|error| {
-                match format!("{error:#}").contains("Duplicate GPU")
-                    && library.version < SHARES_A_GPU
-                {
-                    true => Exit::Hardware.because(library.cannot_share()),
-                    false => error,
+                match library.as_ref().filter(|library| library.version < SHARES_A_GPU) {
+                    Some(old) if format!("{error:#}").contains("Duplicate GPU") => {
+                        Exit::Hardware.because(old.cannot_share())
+                    }
+                    _ => error,
                 }
             })?;
+        if library.is_none() && roster.islands > 1 {
+            let why =
+                "some ranks cannot reach each other's memory, and no NCCL was found to join them";
+            return Err(Exit::Hardware.because(format!("{why}; {HOW_TO_GET}")));
+        }
         // From here on the job is these very processes, even if its launcher gave it no id.
         ticket.launch.id = format!("{:016x}", roster.members[0].token);
-        Ok((Self { ticket, roster, library: library.recorded(session) }, topology))
+        Ok((Self { ticket, roster, library: library.map(|it| it.recorded(session)) }, topology))
     }
 
     /// Notes in the results who ran where.

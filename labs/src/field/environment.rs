@@ -22,6 +22,14 @@ pub struct Environment {
 }
 
 impl Environment {
+    /// For a job that has no NCCL.
+    pub fn of_job(ticket: &Ticket) -> Self {
+        Self {
+            variables: vec![(ADDRESS_VARIABLE.into(), ticket.address.to_string().into())],
+            links: None,
+        }
+    }
+
     /// NCCL with these settings, and the way to the other processes if there are any.
     pub fn with_nccl(
         library: &Library,
@@ -53,9 +61,10 @@ impl Field {
         session: &mut Session,
         baseline: Option<Baseline>,
     ) -> Result<Environment> {
-        // Processes meet through NCCL, whatever they go on to run.
-        let Some(baseline) = baseline.or(self.crew.as_ref().map(|_| Baseline::Nccl)) else {
-            return Ok(Environment::default());
+        // Processes that have NCCL meet through it, whatever they go on to run.
+        let meets = self.ticket().filter(|ticket| ticket.has_nccl).map(|_| Baseline::Nccl);
+        let Some(baseline) = baseline.or(meets) else {
+            return Ok(self.ticket().map(Environment::of_job).unwrap_or_default());
         };
         let library = nccl::for_race(session, self)?.map_err(|why| Exit::Hardware.because(why))?;
         if let Some(why) = library.refusal(baseline, self) {

@@ -10,6 +10,7 @@ pub mod list;
 pub mod p2p;
 pub mod predict;
 pub mod report;
+pub mod run;
 pub mod schedule;
 pub mod system;
 pub mod topology;

@@ -1,7 +1,7 @@
 //! This process's place in a job that a launcher has started, with one process for each GPU.
 //!
 //! Every process of a job runs the whole command, and starts the same workers in the same order.
-//! Each set of workers meets afresh through NCCL, at one address.
+//! Each set of workers meets afresh at one address: through NCCL, or on one host without it.
 
 mod address;
 pub mod meeting;
@@ -189,6 +189,6 @@ impl Args {
         };
         let address = Address::of(&launch, given.as_deref())?;
         let joining = Duration::from_secs(self.join_timeout);
-        Ok(Ticket { launch, address, gpu, joining, patience })
+        Ok(Ticket { launch, address, has_nccl: true, gpu, joining, patience })
     }
 }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use gpulab_collectives::{Error, Process};
+use gpulab_collectives::{Error, Process, UniqueId};
 use serde::{Deserialize, Serialize};
 
 use super::{Address, Launch};
@@ -18,6 +18,8 @@ static JOINED: OnceLock<Process> = OnceLock::new();
 pub struct Ticket {
     pub launch: Launch,
     pub address: Address,
+    /// Without NCCL the processes are on one host, and meet at a socket that the address names.
+    pub has_nccl: bool,
     /// CUDA's number for its GPU.
     pub(super) gpu: usize,
     pub(super) joining: Duration,
@@ -32,7 +34,14 @@ impl Ticket {
         }
         let Launch { rank, size, .. } = self.launch;
         worker::progress(format!("waiting for {size} processes at {}", self.address));
-        let process = Process::join(rank, size, self.gpu, self.joining).map_err(|error| {
+        let joined = if self.has_nccl {
+            Process::join(rank, size, self.gpu, self.joining)
+        } else {
+            // SAFETY: it only reads the process's credentials.
+            let name = (unsafe { libc::geteuid() }, self.address.to_string(), &self.launch.id);
+            Process::join_node(UniqueId([0; 16]).child(name), rank, size, self.gpu, self.joining)
+        };
+        let process = joined.map_err(|error| {
             let exit =
                 if matches!(error, Error::Invalid(_)) { Exit::Usage } else { Exit::Hardware };
             let (address, advice) = (&self.address, self.advice(&error));

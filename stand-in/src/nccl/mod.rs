@@ -138,7 +138,8 @@ exports! {
         if !is_set("NCCL_SOCKET_IFNAME", "=lo") {
             return broken("NCCL would listen beyond loopback");
         }
-        let made = Id([mesh::root_port()?.into(); 16]);
+        let mut made = Id([0; 16]);
+        made.0[0] = mesh::root_port()?.into();
         // SAFETY: the caller's id is as long as ours.
         unsafe { id.write_unaligned(made) };
         Ok(())
@@ -174,6 +175,21 @@ exports! {
         let rank = ranks.iter().take_while(|&&rank| rank != parent.rank).count();
         let members = ranks.iter().map(|&rank| parent.members[rank]).collect();
         *handle = Communicator::new(parent.mesh, tag, members, rank, parent.gpu);
+        Ok(())
+    }
+
+    fn ncclCommCount(communicator: &Communicator, ranks: &mut i32) {
+        *ranks = communicator.members.len() as i32;
+        Ok(())
+    }
+
+    fn ncclCommUserRank(communicator: &Communicator, rank: &mut i32) {
+        *rank = communicator.rank as i32;
+        Ok(())
+    }
+
+    fn ncclCommDestroy(communicator: &Communicator) {
+        communicator.aborted.store(true, SeqCst);
         Ok(())
     }
 

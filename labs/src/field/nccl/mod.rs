@@ -77,13 +77,14 @@ pub fn for_race(session: &mut Session, field: &Field) -> Result<Result<Library, 
             "NCCL cannot be made to go through the host between ranks on one GPU".into()
         ));
     }
+    let absent = format!("no NCCL was found; to race it, {HOW_TO_GET}");
     if let Some(crew) = &field.crew {
-        return Ok(Ok(crew.library.clone()));
+        return Ok(crew.library.clone().ok_or(absent));
     }
     Ok(match locate_from(session, least)? {
         None => match library::search("nccl").next() {
             Some(path) => return Err(unloadable(&path)),
-            None => Err(format!("no NCCL was found; to race it, {HOW_TO_GET}")),
+            None => Err(absent),
         },
         Some(library) if library.version < least => Err(library.cannot_share()),
         Some(library) => Ok(library.recorded(session).fit_for(session, &field.gpus)?),

@@ -20,15 +20,14 @@ pub fn configured(name: &str) -> Option<String> {
         .or_else(|| own.into_iter().chain(["/etc/nccl.conf".into()]).find_map(in_file))
 }
 
-/// What `baseline` tells NCCL of its buffers. `register` is nccl-tests' `-R`.
+/// What `baseline` tells NCCL of its buffers. `register` is as nccl-tests' `-R`.
 pub fn buffers(baseline: Baseline, register: u8, field: &Field) -> Buffers {
     match baseline {
-        Baseline::Nccl => {
-            [Buffers::Plain, Buffers::Registered, Buffers::Symmetric][usize::from(register)]
-        }
+        Baseline::Nccl if register == 2 => Buffers::Symmetric,
         Baseline::NcclSymmetric => Buffers::Symmetric,
         // NCCL registers nothing with the switches for ranks that share a process.
         Baseline::NcclNvls if field.crew.is_none() => Buffers::Plain,
+        _ if register == 0 => Buffers::Plain,
         _ => Buffers::Registered,
     }
 }
@@ -74,7 +73,9 @@ pub fn settings(baseline: Baseline, field: &Field) -> Vec<Vec<(&'static str, Str
 }
 
 /// How NCCL is to use the network, in whatever the user has left open.
-pub fn network<'a>(ticket: Option<&Ticket>) -> impl Iterator<Item = (&'static str, &'a str)> {
+pub fn network<'a>(
+    ticket: Option<&Ticket>,
+) -> impl Iterator<Item = (&'static str, &'a str)> + use<'a> {
     let one_host = ticket.is_none_or(|ticket| ticket.address.is_loopback());
     let defaults = [
         (one_host, "NCCL_SOCKET_IFNAME", "=lo"),

@@ -7,6 +7,7 @@ use clap::ValueEnum;
 use gpulab_collectives::race::{Across, Settings};
 use gpulab_collectives::{Collective, DataType, Method, Operator, Transport};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use crate::field::{self, List, Variant, list, named};
 use crate::lab::predict;
@@ -31,9 +32,12 @@ pub struct Args {
     /// Also race an algorithm of your own, once it is proved correct
     #[arg(long, value_name = "FILE")]
     pub schedule: Option<PathBuf>,
-    /// Force packets, queues, push, pull or nccl at every size [default: by size and topology]
+    /// Force packets, queues, staged, push, pull or nccl at every size [default: by size and topology]
     #[arg(long, value_name = "HOW", value_parser = named::<Method>)]
     pub method: Option<Method>,
+    /// The buffers of both sides [default: ordinary, unless -R or --method needs registered ones]
+    #[arg(long, value_enum)]
+    buffers: Option<Buffers>,
     /// Which calls to time
     #[arg(long, value_enum, default_value_t)]
     pub place: Place,
@@ -65,6 +69,18 @@ pub struct Args {
 }
 
 impl Args {
+    /// How every case is measured.
+    pub fn settings(&self) -> Result<Settings> {
+        let zero_copy =
+            self.method.filter(|it| it.is_zero_copy()).map(|it| format!("--method {it}"));
+        let needs = zero_copy.or((self.usual.local_register > 0).then(|| "-R".into()));
+        let registered = match (self.buffers, needs) {
+            (Some(Buffers::Ordinary), Some(option)) => bail!("{option} needs --buffers registered"),
+            (buffers, needs) => buffers == Some(Buffers::Registered) || needs.is_some(),
+        };
+        Ok(Settings { registered, ..self.usual.settings() })
+    }
+
     /// An option that was given, and that would change a measurement but not a prediction.
     pub fn beyond_the_model(&self) -> Option<&'static str> {
         let Self { usual, placement, .. } = self;
@@ -74,6 +90,7 @@ impl Args {
             (placement.blocks.is_some(), "--blocks"),
             (placement.transport == Transport::Peer, "--transport peer"),
             (self.method.is_some(), "--method"),
+            (self.buffers.is_some(), "--buffers"),
             (self.place == Place::In, "--place in"),
             (self.tuning.is_some(), "--tuning"),
             (other_type, "-d, since it is for float"),
@@ -83,6 +100,22 @@ impl Args {
             (usual.unalign > 0, "-u"),
         ];
         given.into_iter().find_map(|(given, option)| given.then_some(option))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Buffers {
+    /// Device memory that no library has been told of, as a framework's tensors are
+    Ordinary,
+    /// Memory that peers may read and write
+    Registered,
+}
+
+impl Buffers {
+    pub fn of(registered: bool) -> Self {
+        if registered { Self::Registered } else { Self::Ordinary }
     }
 }
 
@@ -132,7 +165,8 @@ pub struct Usual {
     #[arg(short = 'g', long, value_name = "N", conflicts_with = "devices")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     pub ngpus: Option<u16>,
-    /// int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16; several, or `all`
+    /// int8, uint8, int32, uint32, int64, uint64, half, float, double, bfloat16, f8e4m3, f8e5m2;
+    /// several, or `all`
     #[arg(short = 'd', long, value_name = "TYPE", value_parser = list::<DataType>)]
     pub datatype: Option<List<DataType>>,
     /// sum, prod, max, min, avg; several, or `all`
@@ -153,7 +187,7 @@ pub struct Usual {
     /// Samples, each one replay of a graph; 0 launches the calls one by one
     #[arg(short = 'G', long, value_name = "N", default_value_t = 5)]
     cudagraph: u16,
-    /// The buffers of `nccl`: 0 plain, 1 registered, 2 symmetric windows
+    /// The buffers of `nccl`: 1 registered, 2 symmetric windows; ours are then registered too
     #[arg(short = 'R', long = "local_register", value_name = "N", default_value_t = 0)]
     #[arg(value_parser = clap::value_parser!(u8).range(0..=2))]
     pub local_register: u8,
@@ -196,7 +230,7 @@ pub fn refuse_lacking(command: clap::Command) -> clap::Command {
 }
 
 impl Usual {
-    pub fn settings(&self) -> Settings {
+    fn settings(&self) -> Settings {
         let across = [Across::RankZero, Across::Mean, Across::Fastest, Across::Slowest];
         Settings {
             calls: self.iters.map(|calls| calls as usize),
@@ -209,7 +243,7 @@ impl Usual {
             graph: self.cudagraph > 0,
             check: self.check > 0,
             unalign: self.unalign.into(),
-            registered: self.local_register > 0,
+            registered: false,
             across: across[usize::from(self.average)],
         }
     }

@@ -11,6 +11,7 @@ use gpulab_collectives::{
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::args;
 use crate::exit::Exit;
 use crate::field::{Baseline, Field, Variant};
 use crate::machine;
@@ -107,6 +108,11 @@ pub fn work(job: Job) -> Result<()> {
 }
 
 impl Heat {
+    /// The kind of buffers that was asked for.
+    pub fn kind_of_buffers(&self) -> args::Buffers {
+        args::Buffers::of(self.settings.registered)
+    }
+
     /// The cases that `variant` has a form for.
     pub fn cases_of<'a>(&'a self, variant: &'a Variant) -> impl Iterator<Item = Case> + 'a {
         self.cases

@@ -39,7 +39,7 @@ pub fn tour(session: &mut Session) -> Result<()> {
 }
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    args.usual.sizes(MIB)?;
+    args.usual.sizes(MIB).and(args.settings())?;
     let schedule = args
         .schedule
         .as_deref()
@@ -67,7 +67,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let placement = field::Args { first_gpus: args.usual.ngpus, ..args.placement.clone() };
     let field =
         Field::new(&placement, schedule.as_ref().map(|schedule| schedule.ranks.len()), session)?;
-    let mut settings = args.usual.settings();
+    let mut settings = args.settings()?;
     if field.is_time_sliced() {
         // Every wait costs a turn on the GPU, and there is no time worth measuring.
         settings.calls = settings.calls.or(Some(2));
@@ -97,7 +97,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
             "there is no tuning in {}; make it with --tune",
             path.display()
         );
-        heat.tuned = Tuning::load(&path)?.rules_for(&heat.field);
+        heat.tuned = Tuning::load(&path)?.rules_for(&heat);
         if !heat.tuned.is_empty() && args.format != Format::NcclTests {
             session.say(format_args!("`auto` follows the tuning in {}.", path.display()));
         }
@@ -132,8 +132,9 @@ fn show(race: &Race, args: &Args, session: &Session) {
     if entries.iter().any(|entry| entry.time_us().is_some()) {
         if let Some(nccl) = session.document.machine.nccl.as_ref().filter(|_| compares) {
             session.say(format_args!(
-                "Ratios are NCCL {}'s time over ours, so below 1 is a loss.",
-                nccl.version
+                "Ratios are NCCL {}'s time over ours, both on {} buffers. Below 1 is a loss.",
+                nccl.version,
+                heat.kind_of_buffers()
             ));
         }
         let checked = if heat.settings.check { "every element checked" } else { "NOT CHECKED" };
@@ -148,9 +149,7 @@ fn show(race: &Race, args: &Args, session: &Session) {
     if entries.iter().any(|entry| entry.numerics.is_some()) {
         studies::show_numerics(entries, session);
     }
-    for sweep in
-        Sweep::all(entries, &heat.cases, heat.field.ranks).iter().filter(|_| !args.numerics)
-    {
+    for sweep in Sweep::all(entries, heat).iter().filter(|_| !args.numerics) {
         let parts = match args.format {
             Format::Long if compares => [Some(sweep.long()), None],
             _ => [

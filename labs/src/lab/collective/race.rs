@@ -9,6 +9,7 @@ use gpulab_collectives::{Method, Transport};
 use itertools::{Either, Itertools};
 use serde_json::Value;
 
+use super::args::Buffers;
 use super::job::{Entry, Finish, Heat, Job};
 use super::{pace, tables};
 use crate::exit::Exit;
@@ -124,9 +125,10 @@ impl Race {
         if cases.is_empty() {
             return Ok(());
         }
+        let register = self.register.max(self.heat.settings.registered.into());
         let job = worker::Job::Collective(Box::new(Job::Heat(Heat {
             variants: vec![Variant::Nccl(baseline)],
-            buffers: nccl::buffers(baseline, self.register, &self.heat.field),
+            buffers: nccl::buffers(baseline, register, &self.heat.field),
             cases,
             ..self.heat.clone()
         })));
@@ -158,6 +160,12 @@ impl Race {
     }
 }
 
+/// The kind of buffers that an entry ran on, or would have.
+pub fn buffers(entry: &Entry, heat: &Heat) -> Buffers {
+    let by_nature = entry.variant.parse() == Ok(Baseline::NcclSymmetric);
+    Buffers::of(entry.registered.unwrap_or(by_nature || heat.settings.registered))
+}
+
 /// An entry as a row of results.
 pub fn row(entry: &Entry, heat: &Heat) -> Row {
     let (case, field) = (entry.case, &heat.field);
@@ -167,7 +175,8 @@ pub fn row(entry: &Entry, heat: &Heat) -> Row {
         .label(Row { bytes: Some(bytes), ..row })
         .with("in_place", case.in_place)
         .with("type", case.data_type.to_string())
-        .with("count", case.count);
+        .with("count", case.count)
+        .with("buffers", buffers(entry, heat).to_string());
     let on_gpus = !field.gpus.is_empty();
     let by_nccl = match entry.choice {
         Some(choice) => {
@@ -179,14 +188,13 @@ pub fn row(entry: &Entry, heat: &Heat) -> Row {
                 && entry.variant.parse::<Baseline>().is_ok()
         }
     };
-    let optional: [(&str, Option<Value>); 9] = [
+    let optional: [(&str, Option<Value>); 8] = [
         ("op", case.collective.reduces().then(|| case.operator.to_string().into())),
         ("root", case.collective.has_root().then(|| case.root.into())),
         ("transport", by_nccl.then(|| "nccl".into())),
         ("algorithm", entry.choice.and_then(|choice| Some(choice.algorithm?.to_string().into()))),
         ("method", entry.choice.map(|choice| choice.method.to_string().into())),
         ("blocks", entry.choice.filter(|_| on_gpus).map(|choice| choice.blocks.into())),
-        ("buffers", entry.registered.map(|yes| if yes { "registered" } else { "ordinary" }.into())),
         ("settings", (!entry.settings.is_empty()).then(|| serde_json::json!(entry.settings))),
         ("numerics", entry.numerics.map(|numerics| serde_json::json!(numerics))),
     ];

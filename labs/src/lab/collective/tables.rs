@@ -4,7 +4,8 @@ use gpulab_collectives::race::{Case, Outcome};
 use gpulab_runtime::Timing;
 use itertools::Itertools;
 
-use super::job::{Entry, Finish};
+use super::job::{Entry, Finish, Heat};
+use super::race::buffers;
 use crate::field::Baseline;
 use crate::table;
 use crate::units::{figure, size};
@@ -16,17 +17,19 @@ const COLUMNS: usize = 100;
 pub struct Sweep<'a> {
     pub like: Case,
     ranks: usize,
+    heat: &'a Heat,
     entries: Vec<&'a Entry>,
 }
 
 impl<'a> Sweep<'a> {
     /// Sorts entries into sweeps, in the order that the cases were asked for.
-    pub fn all(entries: &'a [Entry], cases: &[Case], ranks: usize) -> Vec<Self> {
+    pub fn all(entries: &'a [Entry], heat: &'a Heat) -> Vec<Self> {
+        let (cases, ranks) = (&heat.cases, heat.field.ranks);
         let like = |case: &Case| Case { count: 0, ..*case };
         let mut sweeps = entries.iter().into_group_map_by(|entry| like(&entry.case));
         let order = cases.iter().chain(entries.iter().map(|entry| &entry.case)).map(like);
         order
-            .filter_map(|like| Some(Self { like, ranks, entries: sweeps.remove(&like)? }))
+            .filter_map(|like| Some(Self { like, ranks, heat, entries: sweeps.remove(&like)? }))
             .collect()
     }
 
@@ -38,6 +41,11 @@ impl<'a> Sweep<'a> {
             "{collective}, {data_type}{operator}{root}, {}",
             if in_place { "in place" } else { "out of place" }
         )
+    }
+
+    /// Whether an entry may be in a ratio, which is only ever of buffers of one kind.
+    fn compares(&self, entry: &Entry) -> bool {
+        buffers(entry, self.heat) == self.heat.kind_of_buffers()
     }
 
     /// The variants that ran at some size.
@@ -81,7 +89,8 @@ impl<'a> Sweep<'a> {
 
     /// The best of ours at each size, and NCCL's time over ours for the pairs that compare.
     pub fn summary(&self) -> Option<String> {
-        let sizes = self.sizes();
+        let mut sizes = self.sizes();
+        sizes.iter_mut().for_each(|(_, entries)| entries.retain(|entry| self.compares(entry)));
         let is_nccl = |entry: &Entry| entry.variant.parse::<Baseline>().is_ok();
         type Side<'a> = &'a dyn Fn(&Entry) -> bool;
         let (ours, nccl): (Side, Side) = (&|entry| !is_nccl(entry), &is_nccl);
@@ -139,11 +148,12 @@ impl<'a> Sweep<'a> {
     /// A line for each measurement.
     pub fn long(&self) -> String {
         let rows = self.sizes().into_iter().flat_map(|(bytes, entries)| {
-            let nccl = named(&entries, "nccl").and_then(Entry::time_us);
+            let nccl =
+                named(&entries, "nccl").filter(|it| self.compares(it)).and_then(Entry::time_us);
             entries.into_iter().map(move |entry| {
                 let how = entry.choice.map(|choice| choice.method.to_string()).unwrap_or_default();
-                let ratio =
-                    times_as_fast(nccl.zip(entry.time_us()).map(|(nccl, ours)| nccl / ours));
+                let times = nccl.zip(entry.time_us()).filter(|_| self.compares(entry));
+                let ratio = times_as_fast(times.map(|(nccl, ours)| nccl / ours));
                 [size(bytes), entry.variant.clone(), how]
                     .into_iter()
                     .chain(self.figures(entry))

@@ -8,6 +8,7 @@ use gpulab_collectives::{Collective, DataType, Rule, Transport};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::args::Buffers;
 use super::job::{Entry, Heat, Job};
 use super::race;
 use crate::field::Field;
@@ -34,6 +35,9 @@ struct Tuned {
     collective: Collective,
     #[serde(rename = "type")]
     data_type: DataType,
+    /// What it was measured on. One that does not say holds for either kind, if nothing else does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    buffers: Option<Buffers>,
     rules: Vec<Rule>,
     /// The sizes that were measured, rising.
     #[serde(default)]
@@ -119,10 +123,13 @@ impl Tuning {
         })
     }
 
-    /// The rules that were found for `field`.
-    pub fn rules_for(self, field: &Field) -> Vec<(Collective, DataType, Vec<Rule>)> {
-        let ours =
-            self.tuned.into_iter().filter(|tuned| tuned.fingerprint == Fingerprint::of(field));
+    /// The rules that were found for the ranks and buffers of `heat`, the best first.
+    pub fn rules_for(self, heat: &Heat) -> Vec<(Collective, DataType, Vec<Rule>)> {
+        let holds = |tuned: &Tuned| {
+            tuned.fingerprint == Fingerprint::of(&heat.field)
+                && tuned.buffers.is_none_or(|buffers| buffers == heat.kind_of_buffers())
+        };
+        let ours = self.tuned.into_iter().filter(holds).sorted_by_key(|it| it.buffers.is_none());
         ours.map(|tuned| (tuned.collective, tuned.data_type, tuned.rules)).collect()
     }
 
@@ -135,8 +142,11 @@ impl Tuning {
                 (&old.fingerprint, old.collective, old.data_type)
                     == (&new.fingerprint, new.collective, new.data_type)
             };
-            if let Some(index) = tuned.iter().position(same) {
-                new.add_to(&tuned.remove(index));
+            let find = |buffers| tuned.iter().position(|old| same(old) && old.buffers == buffers);
+            match (find(new.buffers), find(None)) {
+                (Some(index), _) => new.add_to(&tuned.remove(index)),
+                (None, Some(index)) => new.add_to(&tuned[index]),
+                (None, None) => {}
             }
             tuned.push(new);
         }
@@ -176,7 +186,8 @@ pub fn run(heat: &Heat, path: &Path, session: &mut Session) -> Result<()> {
         let rules =
             Tuner::rules(&winners.iter().map(|&(bytes, choice, _)| (bytes, choice)).collect_vec());
         let sizes = winners.iter().map(|&(bytes, ..)| bytes).collect();
-        found.push(Tuned { fingerprint, collective, data_type, rules, sizes });
+        let buffers = Some(heat.kind_of_buffers());
+        found.push(Tuned { fingerprint, collective, data_type, buffers, rules, sizes });
     }
     outcome?;
     if !heat.settings.check {
