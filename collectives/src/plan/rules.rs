@@ -4,6 +4,8 @@
 //! that each form puts on the wire, and from published thresholds: nothing measured on one GPU is
 //! assumed of them.
 
+use itertools::{Itertools, chain};
+
 use super::fuse::shape;
 use super::hierarchy::Hierarchy;
 use super::spec::Source;
@@ -88,6 +90,16 @@ fn fixed_order(fabric: &Fabric, collective: Collective) -> Vec<Rule> {
     pick(fabric, collective, &[OneShot, TwoShot], &[TwoShot, OneShot])
 }
 
+/// One algorithm's rules, in the order in which they are tried.
+struct Tiers {
+    packets: Rule,
+    /// They serve only registered buffers.
+    zero_copy: Vec<Rule>,
+    /// Staging costs more fences, so packets pay for longer against it.
+    more_packets: Rule,
+    staged: [Rule; 2],
+}
+
 /// Packets by any of `small` while they pay, and then the first of `large` that suits.
 fn pick(
     fabric: &Fabric,
@@ -95,44 +107,64 @@ fn pick(
     small: &[Algorithm],
     large: &[Algorithm],
 ) -> Vec<Rule> {
-    let rules_of = |algorithms: &[Algorithm], most: usize| {
+    let tiers_of = |algorithms: &[Algorithm], most: usize| {
         let suited = algorithms.iter().filter(|algorithm| algorithm.suits(collective)).take(most);
-        suited
-            .flat_map(|&algorithm| by_size(fabric, collective, Some(algorithm)))
-            .collect::<Vec<_>>()
+        suited.map(|&algorithm| tiers(fabric, collective, Some(algorithm))).collect_vec()
     };
-    let is_packets = |rule: &Rule| rule.choice.method == Method::Packets;
     // Two-shot saves bytes only where all ranks both send and receive.
-    let small = if collective == Collective::AllReduce && small[0] == OneShot {
-        rules_of(small, 2)
-    } else {
-        rules_of(small, 1)
-    };
-    let large = rules_of(large, 1).into_iter().filter(|rule| !is_packets(rule));
-    small.into_iter().filter(is_packets).chain(large).collect()
+    let both = collective == Collective::AllReduce && small[0] == OneShot;
+    let (small, large) = (tiers_of(small, 1 + usize::from(both)), tiers_of(large, 1));
+    // Between two ranks it saves none on the link, and one-shot has a fence less.
+    let pair = (both && fabric.wiring.ranks() == 2)
+        .then(|| Rule::new(3072 * KIB, Some(OneShot), Method::Staged, fabric.grid.blocks));
+    let rules = chain!(
+        small.iter().map(|it| it.packets),
+        large.iter().flat_map(|it| it.zero_copy.clone()),
+        small.last().map(|it| it.more_packets),
+        pair,
+        large.iter().flat_map(|it| it.staged),
+    );
+    rules.filter(|rule| rule.up_to > 0).collect()
 }
 
 /// The rules of one algorithm, or of a schedule that is like none.
 fn by_size(fabric: &Fabric, collective: Collective, algorithm: Option<Algorithm>) -> Vec<Rule> {
+    let Tiers { packets, zero_copy, more_packets, staged } = tiers(fabric, collective, algorithm);
+    chain!([packets], zero_copy, [more_packets], staged).filter(|rule| rule.up_to > 0).collect()
+}
+
+fn tiers(fabric: &Fabric, collective: Collective, algorithm: Option<Algorithm>) -> Tiers {
     use Method::{Packets, Pull, Push, Queues, Staged};
-    let packets = (packet_limit(fabric, collective, algorithm), Packets);
-    let limits = match (fabric.kind, collective) {
-        (Kind::Host, _) => vec![(ANY, Pull)],
-        // A pull needs no fence. But where all want the same data, a push reads it only once.
-        (Kind::Shared, Collective::AllGather) => vec![packets, (2048 * KIB, Pull), (ANY, Push)],
-        (Kind::Shared, _) => vec![packets, (ANY, Pull)],
-        // A store does not wait for the round trip, as a load does; over PCIe that is long.
-        (Kind::NvLink, _) => vec![packets, (ANY, Push), (ANY, Pull)],
-        (Kind::Pcie, _) => vec![packets, (ANY, Push)],
-        (Kind::Staged, _) => vec![packets],
-    };
     let rule = |(up_to, method)| Rule::new(up_to, algorithm, method, fabric.grid.blocks);
-    limits.into_iter().chain([(ANY, Staged), (ANY, Queues)]).map(rule).collect()
+    let zero_copy = match (fabric.kind, collective) {
+        // A pull needs no fence. But where all want the same data, a push reads it only once.
+        (Kind::Shared, Collective::AllGather) => vec![(2048 * KIB, Pull), (ANY, Push)],
+        (Kind::Shared | Kind::Host, _) => vec![(ANY, Pull)],
+        // A store does not wait for the round trip, as a load does; over PCIe that is long.
+        (Kind::NvLink, _) => vec![(ANY, Push), (ANY, Pull)],
+        (Kind::Pcie, _) => vec![(ANY, Push)],
+        (Kind::Staged, _) => vec![],
+    };
+    let limit = packet_limit(fabric, collective, algorithm);
+    let longer = match (fabric.kind, algorithm) {
+        (Kind::Shared, Some(TwoShot)) => 3 * limit,
+        (Kind::Shared, Some(OneShot)) => 2 * limit,
+        _ => limit,
+    };
+    Tiers {
+        packets: rule((limit, Packets)),
+        zero_copy: zero_copy.into_iter().map(rule).collect(),
+        more_packets: rule((longer, Packets)),
+        staged: [(ANY, Staged), (ANY, Queues)].map(rule),
+    }
 }
 
 /// The largest call for which the fences that packets save outweigh the bytes that they double.
 fn packet_limit(fabric: &Fabric, collective: Collective, algorithm: Option<Algorithm>) -> u64 {
     let ranks = fabric.wiring.ranks() as u64;
+    if fabric.kind == Kind::Host {
+        return 0;
+    }
     if fabric.kind == Kind::Shared {
         // All ranks' packets cross the same cache.
         return match (algorithm, collective) {

@@ -1,7 +1,7 @@
 //! The staged kernel's geometry, and its table.
 
 use gpulab_kernels::collective::staged::{Phase, SLOT, Staged};
-use gpulab_kernels::collective::sweep::{OWN, tile_bytes};
+use gpulab_kernels::collective::sweep::{OWN, STREAMS, tile_bytes};
 use gpulab_kernels::collective::{PACK, direct};
 
 use super::launch::Launcher;
@@ -30,7 +30,7 @@ impl Launcher<'_> {
         // A slice costs a fence for each hop, so it should be large. But what is under way must
         // still be in the cache when its turn comes, beside the data that streams through.
         let room =
-            (fabric.cache_bytes as u64 * knob("K_CACHE", 25) / 100).min(scratch.pool_bytes / turns);
+            (fabric.cache_bytes as u64 * knob("K_CACHE", 50) / 100).min(scratch.pool_bytes / turns);
         // With several rounds, parties that share an SM hide each other's fences.
         let split = if chunk_bytes * slots > room * knob("K_SPLIT_AT", 100) / 100 {
             knob("K_SPLIT", 1) as u32
@@ -74,14 +74,15 @@ impl Launcher<'_> {
         let mut header = phases.len();
         for (number, jobs) in phases.iter().enumerate() {
             let widest = jobs.iter().map(|job| job.from.len()).max().unwrap_or(1);
-            let tile_shift = tile_bytes(widest as u32, fabric.grid.warp).max(512).ilog2() as u8;
+            let tile_shift = tile_bytes(widest as u32, fabric.grid.warp).ilog2() as u8;
             table[number] =
                 Phase { first: header as u8, jobs: jobs.len() as u8, tile_shift }.encode();
             for Job { from, to, position } in jobs {
                 let start = (*position as u64 * chunk_bytes).min(part_bytes);
                 let address = |cell: &Cell| match *cell {
                     Cell::Own { buffer, chunk } => {
-                        let marks = if buffer == 0 { OWN } else { 0 };
+                        let marks = (if buffer == 0 { OWN } else { 0 })
+                            | if knob("K_HINT", 0) >> buffer & 1 != 0 { STREAMS } else { 0 };
                         (self.part.own[buffer] + (chunk / chunks) as u64 * part_bytes + start)
                             | marks
                     }

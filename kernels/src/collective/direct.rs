@@ -93,6 +93,7 @@ impl Direct {
                     bytes: job.bytes,
                     aligned: self.aligned,
                     completes: self.completes,
+                    hinted: false,
                 };
                 sweep.run(thread, crew, R::new(seat.reduction));
             }

@@ -54,6 +54,13 @@ impl Thread for Gpu {
     #[inline(always)]
     unsafe fn idle(self, _: Address, _: u64) {}
 
+    #[cfg(target_feature = "sm_80")]
+    forward! {
+        policy(streams: bool) -> u64 = memory::eviction;
+        @unsafe load_with(at: Address, policy: u64) -> Pack = memory::load_with;
+        @unsafe store_with(at: Address, pack: Pack, policy: u64) = memory::store_with;
+    }
+
     #[cfg(target_feature = "sm_90")]
     #[inline(always)]
     fn admit_next(self) {

@@ -158,8 +158,16 @@ impl SendRecv {
                 }
                 let address = |range| if range == 0 { from } else { to };
                 let aligned = (from | to).is_multiple_of(super::PACK);
-                Sweep { address, sources: 1, targets: 1, bytes, aligned, completes: false }
-                    .run(thread, crew, reducer);
+                Sweep {
+                    address,
+                    sources: 1,
+                    targets: 1,
+                    bytes,
+                    aligned,
+                    completes: false,
+                    hinted: false,
+                }
+                .run(thread, crew, reducer);
                 if !own {
                     end.post(slices, message.bytes);
                     slices = slices.wrapping_add(1);

@@ -29,7 +29,7 @@ pub struct Phase {
     pub first: u8,
     /// How many there are.
     pub jobs: u8,
-    /// A warp takes 2 to this power bytes of a job at a time.
+    /// A warp takes 2 to this power bytes of a job at a time: at most a tile of any.
     pub tile_shift: u8,
 }
 
@@ -128,16 +128,24 @@ impl Staged {
         [offset, slot]: [u64; 2],
         reducer: impl Reducer,
     ) {
-        let (jobs, tiles) = (u32::from(jobs), ((self.slice_bytes - 1) >> tile_shift) + 1);
-        let warp = Crew { member: crew.member % T::WARP, size: T::WARP };
-        for turn in stride(crew.member / T::WARP, jobs * tiles, crew.size / T::WARP) {
-            let start = (turn / jobs.max(1)) << tile_shift;
+        let (jobs, warps) = (u32::from(jobs), crew.size / T::WARP);
+        if jobs == 0 {
+            return;
+        }
+        let (mut job, mut tile) = (crew.member / T::WARP % jobs, crew.member / T::WARP / jobs);
+        let (more_jobs, more_tiles) = (warps % jobs, warps / jobs);
+        while tile << tile_shift < self.slice_bytes {
+            let (header, start) = (u32::from(first) + job, tile << tile_shift);
             let most = u64::from((self.slice_bytes - start).min(1 << tile_shift));
             let [offset, slot] =
-                [offset + u64::from(start), slot.wrapping_sub(SLOT) + u64::from(start)];
+                [offset, slot.wrapping_sub(SLOT)].map(|it| it.wrapping_add(start.into()));
+            (job, tile) = match job + more_jobs {
+                next if next < jobs => (next, tile + more_tiles),
+                next => (next - jobs, tile + more_tiles + 1),
+            };
             // SAFETY: the caller vouches for the table, and the tile lies inside every range.
             unsafe {
-                let job = Job::decode(table.word(u32::from(first) + turn % jobs.max(1)));
+                let job = Job::decode(table.word(header));
                 let sweep = Sweep {
                     address: |i| {
                         let word = table.word(u32::from(job.addresses) + i);
@@ -148,8 +156,9 @@ impl Staged {
                     bytes: job.bytes.saturating_sub(offset).min(most),
                     aligned: self.aligned,
                     completes: true,
+                    hinted: true,
                 };
-                sweep.run(thread, warp, reducer);
+                sweep.run_tile(thread, reducer);
             }
         }
     }

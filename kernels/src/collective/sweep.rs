@@ -15,6 +15,8 @@ const LOADS: usize = 8;
 pub const OWN: u64 = 1 << 63;
 /// Marks the address of a source that is already the reduction of several ranks' inputs.
 pub const PARTIAL: u64 = 1 << 62;
+/// Marks the address of a range that only streams through, and so should not crowd the cache.
+pub const STREAMS: u64 = 1 << 60;
 /// What is left of an address without its marks. No processor has addresses that wide.
 const UNMARKED: u64 = u64::MAX >> 4;
 
@@ -39,6 +41,8 @@ pub struct Sweep<A> {
     pub aligned: bool,
     /// Whether the result holds every rank's contribution.
     pub completes: bool,
+    /// Whether any range may be marked as one that [`STREAMS`].
+    pub hinted: bool,
 }
 
 /// One thread's place among those that share a sweep, which are whole warps.
@@ -50,6 +54,19 @@ pub struct Crew {
     pub size: u32,
 }
 
+/// Calls a method with the least `WIDTH` that holds a sweep's sources.
+macro_rules! by_width {
+    ($sweep:ident.$method:ident $arguments:tt) => {
+        match $sweep.sources {
+            1 => $sweep.$method::<1, _> $arguments,
+            2 => $sweep.$method::<2, _> $arguments,
+            3..=4 => $sweep.$method::<4, _> $arguments,
+            _ => $sweep.$method::<8, _> $arguments,
+        }
+    };
+}
+
+#[expect(unsafe_op_in_unsafe_fn, reason = "all have the conditions of `run`")]
 impl<A: Fn(u32) -> Address> Sweep<A> {
     /// Does this thread's share.
     ///
@@ -57,25 +74,36 @@ impl<A: Fn(u32) -> Address> Sweep<A> {
     /// All ranges are valid. Two are either the same or apart, and nobody else writes them.
     #[inline(always)]
     pub unsafe fn run<T: Thread>(&self, thread: T, crew: Crew, reducer: impl Reducer) {
-        let whole =
-            if self.aligned && self.sources <= LOADS as u32 { self.bytes / PACK * PACK } else { 0 };
-        // SAFETY: the caller vouches for the ranges, and the two passes divide them.
-        unsafe {
-            match self.sources {
-                1 => self.tiles::<1, T>(thread, crew, reducer, whole),
-                2 => self.tiles::<2, T>(thread, crew, reducer, whole),
-                3..=4 => self.tiles::<4, T>(thread, crew, reducer, whole),
-                _ => self.tiles::<8, T>(thread, crew, reducer, whole),
-            }
-            let [first, step] = [crew.member, crew.size].map(|threads| u64::from(threads) * PACK);
-            for offset in stride(whole + first, self.bytes, step) {
-                self.one_piece(thread, offset, reducer);
-            }
+        let whole = self.whole();
+        by_width!(self.tiles(thread, crew, reducer, whole));
+        let [first, step] = [crew.member, crew.size].map(|threads| u64::from(threads) * PACK);
+        for offset in stride(whole + first, self.bytes, step) {
+            self.one_piece(thread, offset, reducer);
         }
     }
 
-    /// Handles the packs before `end`, a tile at a time. A tile is the rows that one warp has in
-    /// flight from each of up to `WIDTH` sources, more than half of which exist.
+    /// The same in fewer instructions, for one warp and at most [`tile_bytes`].
+    ///
+    /// # Safety
+    /// As for [`Sweep::run`].
+    #[inline(always)]
+    pub unsafe fn run_tile<T: Thread>(&self, thread: T, reducer: impl Reducer) {
+        let (whole, first) = (self.whole() as u32, thread.index() % T::WARP * PACK as u32);
+        if first < whole {
+            by_width!(self.tile(thread, reducer, first.into(), whole - first));
+        }
+        for offset in stride(whole + first, self.bytes as u32, T::WARP * PACK as u32) {
+            self.one_piece(thread, offset.into(), reducer);
+        }
+    }
+
+    /// The bytes that tiles can take.
+    #[inline(always)]
+    fn whole(&self) -> u64 {
+        if self.aligned && self.sources <= LOADS as u32 { self.bytes / PACK * PACK } else { 0 }
+    }
+
+    /// Handles the packs before `end`, a tile at a time.
     #[inline(always)]
     unsafe fn tiles<const WIDTH: usize, T: Thread>(
         &self,
@@ -84,72 +112,89 @@ impl<A: Fn(u32) -> Address> Sweep<A> {
         reducer: impl Reducer,
         end: u64,
     ) {
-        let (rows, row) = (LOADS / WIDTH, T::WARP * PACK as u32);
-        let tile = rows as u32 * row;
+        let tile = tile_bytes(WIDTH as u32, T::WARP);
         let first = crew.member / T::WARP * tile + crew.member % T::WARP * PACK as u32;
-        let exists = |source: usize| source <= WIDTH / 2 || (source as u32) < self.sources;
-
-        let mut packs = [[0; 4]; LOADS];
         for offset in stride(first.into(), end, u64::from(crew.size / T::WARP * tile)) {
-            let left = (end - offset).min(tile.into()) as u32;
-            let inside = |r: usize| r == 0 || r as u32 * row < left;
-            let mut marks = [0; WIDTH];
-            for source in 0..WIDTH {
-                if exists(source) {
-                    marks[source] = (self.address)(source as u32);
-                    let at = (marks[source] & UNMARKED) + offset;
-                    for r in 0..rows {
-                        if inside(r) {
-                            // SAFETY: the pack lies inside the range.
-                            packs[source * rows + r] =
-                                unsafe { thread.load(at + r as u64 * u64::from(row)) };
-                        }
-                    }
-                }
-            }
-            for r in 0..rows {
-                let (first, partial) = operand(reducer, packs[r], marks[0]);
-                // A copy skips the reducer, which need not keep every bit of a NaN.
-                if WIDTH == 1 {
-                    packs[r] = first;
-                    continue;
-                }
-                let mut total = reducer.start(first, partial);
-                for source in 1..WIDTH {
-                    if exists(source) {
-                        let (pack, partial) =
-                            operand(reducer, packs[source * rows + r], marks[source]);
-                        total = reducer.add(total, pack, partial);
-                    }
-                }
-                packs[r] = reducer.finish(total, self.completes);
-            }
-            for target in stride(self.sources, self.sources + self.targets, 1) {
-                let at = (self.address)(target) + offset;
+            self.tile::<WIDTH, T>(thread, reducer, offset, (end - offset).min(tile.into()) as u32);
+        }
+    }
+
+    /// Handles this thread's packs of a tile, of which the first is at `offset` and `left` bytes
+    /// from the end. A tile is the rows that one warp has in flight from each of up to `WIDTH`
+    /// sources, more than half of which exist.
+    #[inline(always)]
+    unsafe fn tile<const WIDTH: usize, T: Thread>(
+        &self,
+        thread: T,
+        reducer: impl Reducer,
+        offset: u64,
+        left: u32,
+    ) {
+        let (rows, row) = (LOADS / WIDTH, T::WARP * PACK as u32);
+        let exists = |source: usize| source <= WIDTH / 2 || (source as u32) < self.sources;
+        let inside = |r: usize| r == 0 || r as u32 * row < left;
+        let policy = |marks: u64| self.hinted.then(|| thread.policy(marks & STREAMS != 0));
+
+        let (mut packs, mut marks) = ([[0; 4]; LOADS], [0; WIDTH]);
+        for source in 0..WIDTH {
+            if exists(source) {
+                marks[source] = (self.address)(source as u32);
+                let (start, policy) = ((marks[source] & UNMARKED) + offset, policy(marks[source]));
                 for r in 0..rows {
+                    let at = start + r as u64 * u64::from(row);
                     if inside(r) {
-                        // SAFETY: as for the loads.
-                        unsafe { thread.store(at + r as u64 * u64::from(row), packs[r]) };
+                        packs[source * rows + r] =
+                            policy.map_or_else(|| thread.load(at), |it| thread.load_with(at, it));
                     }
                 }
             }
         }
+        for r in 0..rows {
+            let (first, partial) = operand(reducer, packs[r], marks[0]);
+            // A copy skips the reducer, which need not keep every bit of a NaN.
+            if WIDTH == 1 {
+                packs[r] = first;
+                continue;
+            }
+            let mut total = reducer.start(first, partial);
+            for source in 1..WIDTH {
+                if exists(source) {
+                    let (pack, partial) = operand(reducer, packs[source * rows + r], marks[source]);
+                    total = reducer.add(total, pack, partial);
+                }
+            }
+            packs[r] = reducer.finish(total, self.completes);
+        }
+        for target in stride(self.sources, self.sources + self.targets, 1) {
+            let marks = (self.address)(target);
+            let (start, policy) = (self.target(marks) + offset, policy(marks));
+            for r in 0..rows {
+                let at = start + r as u64 * u64::from(row);
+                match policy {
+                    _ if !inside(r) => {}
+                    Some(policy) => thread.store_with(at, packs[r], policy),
+                    None => thread.store(at, packs[r]),
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn target(&self, marked: u64) -> Address {
+        if self.hinted { marked & UNMARKED } else { marked }
     }
 
     /// Handles one pack at any alignment, or what is left of one at the end.
     #[inline(always)]
     unsafe fn one_piece<T: Thread>(&self, thread: T, offset: u64, reducer: impl Reducer) {
         let piece = Piece::at(offset, self.bytes);
-        // SAFETY: the piece lies inside every range.
-        unsafe {
-            let source = |source| {
-                let marked = (self.address)(source);
-                operand(reducer, piece.load(thread, (marked & UNMARKED) + offset), marked)
-            };
-            let pack = reducer.fold(self.sources, source, self.completes);
-            for target in stride(self.sources, self.sources + self.targets, 1) {
-                piece.store(thread, (self.address)(target) + offset, pack);
-            }
+        let source = |source| {
+            let marked = (self.address)(source);
+            operand(reducer, piece.load(thread, (marked & UNMARKED) + offset), marked)
+        };
+        let pack = reducer.fold(self.sources, source, self.completes);
+        for target in stride(self.sources, self.sources + self.targets, 1) {
+            piece.store(thread, self.target((self.address)(target)) + offset, pack);
         }
     }
 }

@@ -42,6 +42,23 @@ pub trait Thread: Copy {
     unsafe fn load(self, at: Address) -> Pack;
     /// Writes data.
     unsafe fn store(self, at: Address, pack: Pack);
+    /// A hint for the cache, which need not keep data that only `streams` through.
+    #[inline(always)]
+    fn policy(self, _streams: bool) -> u64 {
+        0
+    }
+    /// Reads data, with such a hint.
+    #[inline(always)]
+    unsafe fn load_with(self, at: Address, _policy: u64) -> Pack {
+        // SAFETY: the conditions are the same.
+        unsafe { self.load(at) }
+    }
+    /// Writes data, with such a hint.
+    #[inline(always)]
+    unsafe fn store_with(self, at: Address, pack: Pack, _policy: u64) {
+        // SAFETY: the conditions are the same.
+        unsafe { self.store(at, pack) }
+    }
     /// Reads a flag, and with it all that its writer did before releasing it.
     unsafe fn load_acquire(self, at: Address) -> u64;
     /// Writes a flag after all that this thread has done, or has seen done at a barrier.

@@ -55,6 +55,11 @@ pub fn decode(opcode: &str, arguments: &[Argument]) -> Option<Action> {
         (["trap"], []) => Some(Action::Trap),
         // A stream's kernels never overlap here, so a fence is all that `griddepcontrol` needs.
         (["fence" | "membar" | "griddepcontrol", ..], []) => Some(Action::Fence),
+        // There is no cache to hint at.
+        (["createpolicy", ..], [to]) => compute(to, Vec::new(), Box::new(|_| 0)),
+        (["ld" | "st", ..], [access @ .., _]) if words.contains(&"L2::cache_hint") => {
+            memory(&words, access)
+        }
         (["ld" | "st" | "atom" | "red", ..], _) => memory(&words, arguments),
         (["bar" | "barrier" | "shfl" | "vote", ..], _) => {
             meeting(&words, arguments).map(Action::Meet)

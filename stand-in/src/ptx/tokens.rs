@@ -13,8 +13,12 @@ impl<'a> Tokens<'a> {
         while text.starts_with("//") {
             text = text.split_once('\n').unwrap_or_default().1.trim_start();
         }
-        let ends_word = |c: char| !c.is_ascii_alphanumeric() && !"_$%.".contains(c);
-        let length = text.find(ends_word).map_or(text.len(), |length| length.max(1));
+        // One colon ends a label, and two are part of a word.
+        let doubled = |at: usize| text[at..].starts_with("::") || text[..=at].ends_with("::");
+        let ends_word = |&(at, c): &(usize, char)| {
+            !(c.is_ascii_alphanumeric() || "_$%.".contains(c) || c == ':' && doubled(at))
+        };
+        let length = text.char_indices().find(ends_word).map_or(text.len(), |(at, _)| at.max(1));
         let token;
         (token, self.0) = text.split_at(length);
         token

@@ -110,8 +110,16 @@ impl Run {
                 u64::from(high) << 32 | u64::from(low)
             };
             let (targets, completes) = (op.targets.into(), op.marks & Op::COMPLETES != 0);
-            Sweep { address, sources, targets, bytes, aligned: self.aligned, completes }
-                .run(thread, crew, reducer);
+            Sweep {
+                address,
+                sources,
+                targets,
+                bytes,
+                aligned: self.aligned,
+                completes,
+                hinted: false,
+            }
+            .run(thread, crew, reducer);
 
             // The whole team's loads and stores come before the flags that cover them, and before
             // the next op's use of the board and the output.
