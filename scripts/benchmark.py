@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 from collections import defaultdict
@@ -14,15 +15,20 @@ SHAPES = [(2, 32), (4, 32), (8, 16)]
 TYPES = ["float", "bfloat16"]
 COPIES = ["all-gather", "reduce-scatter", "all-to-all", "broadcast"]
 NCCL = ["nccl", "nccl-ring", "nccl-tree", "nccl-symmetric"]
-# A collective, ours, and theirs. On each side the fastest at each size counts.
+# The buffers, a collective, ours, and theirs. On each side the fastest at each size counts.
 PAIRS = [
-    ("all-reduce", ["auto"], ["nccl"]),
-    ("all-reduce", ["auto"], NCCL),
-    ("all-reduce", ["ring"], ["nccl-ring"]),
-    ("all-reduce", ["tree", "chain"], ["nccl-tree"]),
-    ("all-reduce", ["tree"], ["nccl-tree"]),
-    *((collective, ["auto"], NCCL) for collective in COPIES),
+    ("ordinary", "all-reduce", ["auto"], ["nccl"]),
+    *(("ordinary", collective, ["auto"], ["nccl"]) for collective in COPIES),
+    ("registered", "all-reduce", ["auto"], NCCL),
+    *(("registered", collective, ["auto"], NCCL) for collective in COPIES),
+    ("registered", "all-reduce", ["ring"], ["nccl-ring"]),
+    ("registered", "all-reduce", ["tree", "chain"], ["nccl-tree"]),
+    ("registered", "all-reduce", ["tree"], ["nccl-tree"]),
 ]
+VARIANTS = {"ordinary": ["auto", "nccl"], "registered": ["auto", "ring", "tree", "chain", *NCCL]}
+MODES = {"-G 5": "In graphs, `-G 5`", "-G 0": "Plain launches", "-C 1": "Host time, `-C 1`"}
+# What NCCL needs to put several ranks on one GPU.
+SHARED = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
 # 101 million parameters.
 MODEL = ["--width=1024", "--depth=8", "--context=256", "--batch=32", "--steps=50", "--devices=0"]
 PEER = Path(__file__).parent / "peers/pytorch_train.py"
@@ -31,11 +37,17 @@ PEER = Path(__file__).parent / "peers/pytorch_train.py"
 Times = dict[tuple[str, str, str], dict[int, float]]
 
 
-def race(gpulab: str, ranks: int, blocks: int, path: Path) -> None:
-    """Run every pair for one shape."""
+def race(gpulab: str, buffers: str, ranks: int, blocks: int, path: Path) -> None:
+    """Run every pair for one kind of buffers and one shape."""
     command = [gpulab, "collective", ",".join(["all-reduce", *COPIES]), "--devices=0"]
     command += [f"--ranks={ranks}", f"--blocks={blocks}", "--place=out", f"--json={path}"]
-    command += ["-d", ",".join(TYPES), "--algo", ",".join(["auto", "ring", "tree", "chain", *NCCL])]
+    command += [
+        "-d",
+        ",".join(TYPES),
+        "--algo",
+        ",".join(VARIANTS[buffers]),
+        f"--buffers={buffers}",
+    ]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
@@ -48,35 +60,64 @@ def read(path: Path) -> Times:
     return times
 
 
-def cell(times: Times, collective: str, kind: str, ours: list[str], theirs: list[str]) -> str:
+def summary(ratios: list[float]) -> str:
     """Give NCCL's time over ours: the geometric mean over all sizes, and the worst."""
+    return f"{geometric_mean(ratios):.2f} ({min(ratios):.2f})"
+
+
+def heading(*names: str) -> None:
+    """Start a table that has a column for each shape."""
+    print("|", " | ".join([*names, *(f"{ranks} x {blocks}" for ranks, blocks in SHAPES)]), "|")
+    print("|" + "---|" * len(names) + "--:|" * len(SHAPES))
+
+
+def cell(times: Times, collective: str, kind: str, ours: list[str], theirs: list[str]) -> str:
+    """Set the fastest of `theirs` against the fastest of `ours`, at each size."""
 
     def fastest(variants: list[str], size: int) -> float:
         sweeps = (times[collective, kind, variant] for variant in variants)
         return min(sweep[size] for sweep in sweeps if size in sweep)
 
     sizes = times[collective, kind, ours[0]]
-    ratios = [fastest(theirs, size) / fastest(ours, size) for size in sizes]
-    return f"{geometric_mean(ratios):.2f} ({min(ratios):.2f})"
+    return summary([fastest(theirs, size) / fastest(ours, size) for size in sizes])
 
 
 def collectives(gpulab: str, folder: Path) -> None:
     """Print a line for each pair and type."""
-    runs = []
-    for ranks, blocks in SHAPES:
-        path = folder / f"race-{ranks}x{blocks}.json"
-        if not path.exists():
-            race(gpulab, ranks, blocks, path)
-        runs.append(read(path))
+    runs = defaultdict(list)
+    for buffers in VARIANTS:
+        for ranks, blocks in SHAPES:
+            path = folder / f"race-{buffers}-{ranks}x{blocks}.json"
+            if not path.exists():
+                race(gpulab, buffers, ranks, blocks, path)
+            runs[buffers].append(read(path))
 
-    shapes = [f"{ranks} x {blocks}" for ranks, blocks in SHAPES]
-    print("| Collective | Ours | Against | Type |", " | ".join(shapes), "|")
-    print("|---|---|---|---|" + "--:|" * len(shapes))
-    for collective, ours, theirs in PAIRS:
+    heading("Buffers", "Collective", "Ours", "Against", "Type")
+    for buffers, collective, ours, theirs in PAIRS:
         names = [" or ".join(ours), "NCCL's best" if theirs == NCCL else theirs[0]]
         for kind in TYPES:
-            cells = [cell(times, collective, kind, ours, theirs) for times in runs]
-            print("|", " | ".join([collective, *names, kind, *cells]), "|")
+            cells = [cell(times, collective, kind, ours, theirs) for times in runs[buffers]]
+            print("|", " | ".join([buffers, collective, *names, kind, *cells]), "|")
+
+
+def nccl_tests(gpulab: str, folder: Path) -> None:
+    """Run NVIDIA's all_reduce_perf on NCCL and on our library, and print a line for each mode."""
+
+    def times(library: str, mode: str, ranks: int, blocks: int) -> list[float]:
+        path = folder / f"nccl-tests-{library}-{ranks}x{blocks}{mode.replace(' ', '')}.log"
+        if not path.exists():
+            command = [gpulab, "run", "--"] if library == "gpulab" else []
+            command += f"all_reduce_perf -g {ranks} -b 1K -e 256M -f 4 {mode}".split()
+            settings = os.environ | SHARED | {"NCCL_MAX_CTAS": str(blocks)}
+            path.write_bytes(subprocess.check_output(command, env=settings))
+        rows = (line.split() for line in path.read_text().splitlines())
+        return [float(row[5]) for row in rows if row[2:4] == ["float", "sum"]]
+
+    heading("nccl-tests")
+    for mode, name in MODES.items():
+        sweeps = ((times("nccl", mode, *it), times("gpulab", mode, *it)) for it in SHAPES)
+        cells = [summary([a / b for a, b in zip(*pair, strict=True)]) for pair in sweeps]
+        print("|", " | ".join([name, *cells]), "|", flush=True)
 
 
 def measured(path: Path, case: str) -> list[dict[str, Any]]:
@@ -124,11 +165,12 @@ def training(gpulab: str, folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {"collectives": collectives, "training": training}
+    parts = {"nccl-tests": nccl_tests, "collectives": collectives, "training": training}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the results; those already there are kept")
     parser.add_argument("--gpulab", default="target/release/gpulab", help="the program to run")
-    parser.add_argument("--only", choices=parts, help="training needs PyTorch and safetensors")
+    needs = "nccl-tests needs all_reduce_perf on the path; training, PyTorch and safetensors"
+    parser.add_argument("--only", choices=parts, help=needs)
     args = parser.parse_args()
     args.folder.mkdir(parents=True, exist_ok=True)
     for name in [args.only] if args.only else parts:

@@ -6,5 +6,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/toolchain.sh
 use_ptx_rust
-exec cargo check --locked --package gpulab --bins --target aarch64-unknown-linux-gnu \
-  -Zbuild-std --target-dir "${CARGO_TARGET_DIR:-target}/aarch64"
+exec cargo check --locked --package gpulab --package gpulab-drop-in \
+  --target aarch64-unknown-linux-gnu -Zbuild-std --target-dir "${CARGO_TARGET_DIR:-target}/aarch64"

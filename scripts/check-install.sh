@@ -3,15 +3,35 @@
 #
 # usage: scripts/check-install.sh packages   from what `cargo package` builds
 #        scripts/check-install.sh git        from this checkout's last commit, by its URL
+#        scripts/check-install.sh wheel      with pip, into a new virtual environment
 #
-# It builds without optimising. The first way shares the checkout's compiled dependencies.
+# It builds without optimising. All but `git` share the checkout's compiled dependencies.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+mkdir "$work/.cargo"
+
+# Another program that asks for NCCL gets our library, which is under the folder $1.
+stands_in() {
+  [[ $(gpulab run --print-library) == "$(realpath "$1")"/* ]]
+  gpulab run -- python3 -c 'import ctypes, sys
+nccl, version = ctypes.CDLL("libnccl.so.2"), ctypes.c_int()
+assert nccl.ncclGetVersion(ctypes.byref(version)) == 0 and version.value
+assert sys.argv[1] in open("/proc/self/maps").read()' "$(gpulab run --print-library)"
+}
 
 case "${1:-}" in
+  wheel)
+    python3 -m venv "$work/installed"
+    pip=("$work/installed/bin/pip" --quiet --disable-pip-version-check)
+    "${pip[@]}" wheel --config-settings profile=dev --wheel-dir "$work" .
+    cd "$work"
+    "${pip[@]}" install --no-index gpulab-*.whl
+    PATH="$work/installed/bin:$PATH" stands_in "$work/installed"
+    exit
+    ;;
   git)
     from=(--git "file://$PWD" --rev "$(git rev-parse HEAD)")
     # In a shared folder, cargo would take the checkout's own build for the clone's.
@@ -28,20 +48,20 @@ case "${1:-}" in
       ls "$folder"/{LICENSE-MIT,LICENSE-APACHE,README.md} >/dev/null
       case $name in
         gpulab) from+=(--path "$folder") ;;
-        *) from+=(--config "patch.crates-io.$name.path='$folder'") ;;
+        *) echo "patch.crates-io.$name.path='$folder'" >>"$work/.cargo/config.toml" ;;
       esac
     done
     ;;
-  *) sed -n '2,7s/^# \{0,1\}//p' "$0" >&2 && exit 2 ;;
+  *) sed -n '2,8s/^# \{0,1\}//p' "$0" >&2 && exit 2 ;;
 esac
 # The profile is the workspace's, which a package does not carry.
-cargo install "${from[@]}" --locked --debug --root "$work/installed" --target-dir "$target" \
-  --config profile.dev.debug=false \
-  --config profile.dev.package.gpulab-collectives.opt-level=1 \
-  --config profile.dev.package.gpulab-train.opt-level=2
-
+printf 'profile.dev.%s\n' debug=false package.gpulab-{collectives.opt-level=1,train.opt-level=2} \
+  >>"$work/.cargo/config.toml"
 mkdir "$work/empty"
 cd "$work/empty"
+export CARGO_TARGET_DIR="$target" TMPDIR="$work" GPULAB_TOOLS="$work/cache"
+cargo install "${from[@]}" --locked --debug --root "$work/installed"
+
 export PATH="$work/installed/bin:$PATH" CUDA_VISIBLE_DEVICES=
 diff <(ls "$work/installed/bin") <(printf '%s\n' gpulab lab-{collectives,dma,kernels,p2p,topology,train})
 set -x
@@ -55,4 +75,7 @@ set -x
   lab-kernels reduce --size 1M
   lab-kernels reduce --starter
   lab-train --steps 2
+  { gpulab run -- true 2>&1 || true; } | grep -F 'gpulab run --build-library'
+  gpulab run --build-library
+  stands_in "$work/cache"
 } >/dev/null

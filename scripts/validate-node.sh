@@ -60,10 +60,11 @@ steps=(
   "topology 3 topology"
   "doctor 12 doctor"
   "dma 10 dma $copies"
-  "p2p 22 p2p $copies"
-  "algorithms 20 collective all --algo all -b 1000 -e $largest -f 61 -n 2 -G 1"
-  "race 18 collective all-reduce $race"
-  "train 12 train --steps $train"
+  "p2p 20 p2p $copies"
+  "algorithms 17 collective all --algo all -b 1000 -e $largest -f 61 -n 2 -G 1"
+  "race 12 collective all-reduce $race"
+  "registered 12 collective all-reduce --buffers registered $race"
+  "train 11 train --steps $train"
 )
 
 name="gpulab-validation-$(date -u +%Y-%m-%d-%H%M%S)"

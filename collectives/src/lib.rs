@@ -37,6 +37,7 @@ mod config;
 mod device;
 mod endpoint;
 mod error;
+mod fuse;
 mod group;
 pub mod model;
 mod plan;

@@ -25,13 +25,15 @@ pub enum Work {
 /// Set-up, which waits for other ranks and so needs a thread.
 type Job = Box<dyn FnOnce() -> Result + Send>;
 
+/// The work of one communicator, with its streams.
+type Queued = (Arc<Served>, Vec<(Work, *mut c_void)>);
+
 #[derive(Default)]
 struct Group {
     depth: usize,
     /// Each with the communicator, or other thing, whose jobs must keep their order.
     jobs: Vec<(Handle, Job)>,
-    /// The work of each communicator, with its streams.
-    work: Vec<(Arc<Served>, Vec<(Work, *mut c_void)>)>,
+    work: Vec<Queued>,
     /// Whether the real NCCL has a group open too.
     forwards: bool,
     failure: Option<Failure>,
@@ -138,7 +140,7 @@ pub fn side_by_side(jobs: Vec<(Handle, Job)>) -> Result {
 ///
 /// # Safety
 /// As for [`add`].
-unsafe fn launch(work: Vec<(Arc<Served>, Vec<(Work, *mut c_void)>)>) -> Result {
+unsafe fn launch(work: Vec<Queued>) -> Result {
     let join_streams = || {
         work.iter().try_for_each(|(served, all)| {
             let others = all.iter().map(|it| it.1).filter(|&it| it != all[0].1).sorted().dedup();
@@ -157,8 +159,8 @@ unsafe fn launch(work: Vec<(Arc<Served>, Vec<(Work, *mut c_void)>)>) -> Result {
         match rest.find_map(|it| {
             if let Work::Collective(call, on) = it.0 { Some((call, on)) } else { None }
         }) {
-            // SAFETY: the caller vouches for the call.
             Some((call, buffers)) => {
+                // SAFETY: the caller vouches for the call.
                 unsafe { served.enqueue(call, buffers, *stream) }.map(|()| turn += 1)?
             }
             None => _ = left.remove(turn),

@@ -162,6 +162,15 @@ impl Row {
         Self { status, reason, time_us: None, spread: None, value: None, unit: None, ..self }
     }
 
+    /// Whether it raced on registered buffers. Where a row from a GPU does not say, all but `nccl`
+    /// and `nccl-nvls` did.
+    pub fn is_registered(&self) -> bool {
+        let raced =
+            self.lab == "collective" && matches!(self.source, Source::Gpu | Source::SharedGpu);
+        let unsaid = raced && !["nccl", "nccl-nvls"].contains(&&*self.variant);
+        self.more.get("buffers").map_or(unsaid, |kind| kind == "registered")
+    }
+
     /// Adds a field of the lab's own.
     pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
         self.more.insert(key.into(), value.into());

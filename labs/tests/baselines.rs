@@ -11,7 +11,7 @@ use common::{Folder, Run};
 use itertools::Itertools;
 use launch::{Launcher, job, leader, together};
 use serde_json::Value;
-use stand_in::{Machine, Rig, Wiring, lawful};
+use stand_in::{Fault, Machine, Rig, Wiring, lawful};
 
 fn node(wiring: Wiring, gpus: usize) -> Rig {
     Rig::new(Machine::new(wiring, gpus).memory(512 << 20)).with_nccl()
@@ -44,6 +44,40 @@ fn skips(run: &Run, variant: &str, reason: &str) {
 }
 
 #[test]
+fn one_ranks_error_ends_the_others_and_is_the_one_reported() {
+    let machine =
+        Machine::new(Wiring::NvSwitch, 4).memory(512 << 20).with(Fault::NcclFails { gpu: 2 });
+    let run = lawful(&mut race(&Rig::new(machine).with_nccl(), "all-reduce --algo nccl"));
+    assert!(!run.exits(3).says("no space left in /dev/shm").err.contains("silence"));
+}
+
+#[test]
+fn both_sides_get_one_kind_of_buffers_and_no_ratio_mixes_them() {
+    let rig = node(Wiring::NvSwitch, 2);
+    let kinds = |options: &str| {
+        let line = format!("all-reduce --algo auto,nccl,nccl-ring,nccl-symmetric {options}");
+        lawful(&mut race(&rig, &line))
+            .rows()
+            .iter()
+            .map(|row| text(&row["buffers"]).to_owned())
+            .join(" ")
+    };
+    assert_eq!(kinds(""), "ordinary ordinary ordinary registered");
+    for options in ["--buffers registered", "-R 2", "--method pull"] {
+        assert_eq!(kinds(options), ["registered"; 4].join(" "));
+    }
+    lawful(&mut race(&rig, "all-reduce --buffers ordinary -R 1")).exits(2).says("needs --buffers");
+
+    let table = |options| {
+        lawful(&mut rig.command(&format!(
+            "collective all-reduce -c 0 -e 1K --algo auto,nccl-symmetric {options}"
+        )))
+    };
+    assert!(!table("").exits(0).says("both on ordinary buffers").out.contains("vs its best"));
+    table("--buffers registered").exits(0).says("vs its best");
+}
+
+#[test]
 fn a_symmetric_row_ran_a_symmetric_kernel() {
     let rig = node(Wiring::NvSwitch, 2);
     let run = lawful(&mut race(&rig, "all --algo nccl-symmetric -d half,int32 -o sum,avg,max"));
@@ -64,12 +98,13 @@ fn a_symmetric_row_ran_a_symmetric_kernel() {
 #[test]
 fn a_forced_algorithm_names_only_the_calls_that_have_one() {
     let run = lawful(&mut race(&node(Wiring::Pcie, 2), "broadcast,all-to-all --algo nccl-ring"));
-    assert_eq!(measured(&run.exits(0), "nccl-ring", &["case", "buffers"]), "broadcast registered");
+    assert_eq!(measured(&run.exits(0), "nccl-ring", &["case", "buffers"]), "broadcast ordinary");
 }
 
 #[test]
 fn nvls_is_registered_only_between_processes() {
-    let (rig, line) = (node(Wiring::NvSwitch, 3), "all-reduce --algo nccl-nvls");
+    let (rig, line) =
+        (node(Wiring::NvSwitch, 3), "all-reduce --algo nccl-nvls --buffers registered");
     assert_eq!(measured(&lawful(&mut race(&rig, line)), "nccl-nvls", &["buffers"]), "ordinary");
     let run = leader(together(job(Launcher::Slurm, &[0; 3], |_| race(&rig, line))), 0);
     assert_eq!(measured(&run, "nccl-nvls", &["buffers"]), "registered");

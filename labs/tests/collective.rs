@@ -101,7 +101,7 @@ fn any_rank_count_takes_no_elements_and_fewer_than_it_has_ranks() {
 #[test]
 fn every_type_takes_every_operator() {
     let rows = rows("all-reduce --algo ring --ranks 3 -e 200 -d all -o all --place out");
-    assert_eq!(rows.iter().map(|row| format!("{}{}", row["type"], row["op"])).unique().count(), 50);
+    assert_eq!(rows.iter().map(|row| format!("{}{}", row["type"], row["op"])).unique().count(), 60);
 }
 
 #[test]

@@ -230,3 +230,15 @@ fn says_what_is_wrong_with_a_file() {
     std::fs::File::create(folder.path("huge")).unwrap().set_len(1 << 30).unwrap();
     folder.run("compare huge huge").exits(2).says("limit of 512 MiB");
 }
+
+#[test]
+fn one_kind_of_buffers_is_never_set_against_the_other() {
+    let of = |variant, buffers: Value| file(&[json!({ "variant": variant, "buffers": buffers })]);
+    let pairs = |old, new| compare(old, new, "").code == Some(0);
+    assert!(pairs(of("ring", json!("ordinary")), of("ring", json!("ordinary"))));
+    assert!(pairs(of("ring", Value::Null), of("ring", json!("registered"))));
+    assert!(pairs(of("nccl", Value::Null), of("nccl", json!("ordinary"))));
+    for old in [json!("registered"), Value::Null] {
+        assert!(!pairs(of("ring", old), of("ring", json!("ordinary"))));
+    }
+}

@@ -26,7 +26,7 @@ fn ours_and_nccl_agree_on_every_collective_type_and_operator() {
     let line =
         "collective all --algo auto,nccl --ranks 3 -d all -o all -r 1 -b 48K -e 48K -n 1 -G 1";
     let rows = gpulab(&format!("{line} --place out --json -")).exits(0).rows();
-    assert_all_ok(&rows, 2 * 10 * (3 * 5 + 6));
+    assert_all_ok(&rows, 2 * 12 * (3 * 5 + 6));
 }
 
 #[test]

@@ -46,6 +46,7 @@ fn every_method_is_right_with_ragged_and_unaligned_buffers() {
         "all-reduce --algo tree --method packets",
         "all-reduce --algo two-shot --method packets",
         "all-reduce --algo ring --method queues",
+        "all-reduce --algo two-shot --method staged",
         "all-reduce --algo two-shot --method pull",
         "all-gather --algo one-shot --method push",
     ] {
@@ -65,6 +66,24 @@ fn a_partial_mesh_keeps_to_its_links() {
 fn gpus_without_peer_access_meet_in_host_memory() {
     let options = "all-reduce --algo ring,two-shot --blocks 2 -b 4K -e 4K --place in";
     all_right(Wiring::NoPeerAccess, 3, options, 2);
+}
+
+#[test]
+fn a_pair_that_cannot_be_mapped_is_staged() {
+    let machine = Machine::new(Wiring::Pcie, 3).with(Fault::CannotMap { from: 0, to: 1 });
+    let rows =
+        collective(machine, "all-reduce --algo ring --blocks 1 -e 1K --place out").exits(0).rows();
+    assert_eq!(rows[0]["status"], "ok");
+}
+
+#[test]
+fn fp8_is_right_by_every_operator() {
+    all_right(
+        Wiring::NvSwitch,
+        3,
+        "all-reduce --algo ring -d f8e4m3 -o all --blocks 1 -b 64 -e 64 --place out",
+        5,
+    );
 }
 
 #[test]

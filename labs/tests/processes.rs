@@ -68,6 +68,13 @@ fn two_processes_meet_under_every_launcher() {
 }
 
 #[test]
+fn one_node_needs_no_nccl() {
+    let rig = Rig::new(Machine::new(Wiring::NvSwitch, 3).memory(512 << 20).interpreting());
+    let options = "all-reduce --algo auto,ring -e 1K --buffers registered --json -";
+    all_right(&race(&rig, Torchrun, &[0; 3], options), 4);
+}
+
+#[test]
 fn four_processes_run_every_collective_through_ipc_and_by_nccl() {
     let run =
         race(&switch(4), OpenMpi, &[0; 4], "all --algo auto,nccl -r 2 -e 1K --place out --json -");

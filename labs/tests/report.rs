@@ -110,6 +110,16 @@ fn the_model_is_worked_out_for_a_measured_node_as_its_command_would() {
 }
 
 #[test]
+fn no_ratio_sets_our_registered_buffers_against_nccls_ordinary_ones() {
+    let mut rows = sweep("all-reduce", &["ring", "nccl", "nccl-symmetric"], "gpu", false);
+    for row in rows.iter_mut().filter(|row| row["variant"] != "nccl") {
+        row["buffers"] = "registered".into();
+    }
+    let page = Desk::new().page(&[file("gpulab collective", &preset("dgx1-v100"), rows)]);
+    assert!(figure(&page, "all-reduce").contains("ring runs at 3.00 times the speed"));
+}
+
+#[test]
 fn the_programs_own_race_has_ours_and_nccl_on_the_same_axes() {
     let line = "collective all-reduce --algo nccl,ring -e 1K -n 1 -G 1 --blocks 1 --place out";
     for (wiring, how) in [(Wiring::NvSwitch, ""), (Wiring::NoPeerAccess, ", transport host")] {

@@ -47,7 +47,14 @@ fn fails_a_machine_with_no_gpu_but_runs_all_that_it_can() {
     let run = validate(&folder, &without_gpu(""), "--quick out").exits(1).says("NOT passed");
     assert_eq!(outcomes(&run), [["FAILED"; 4], ["passed"; 4]].concat(), "{}", run.out);
     let (names, _) = unpack(&folder);
-    for name in ["algorithms.json", "race.json", "train.json", "report.html", "summary.txt"] {
+    for name in [
+        "algorithms.json",
+        "race.json",
+        "registered.json",
+        "train.json",
+        "report.html",
+        "summary.txt",
+    ] {
         assert!(names.contains(&name.into()), "{name} is not in {names:?}");
     }
 }

@@ -78,6 +78,8 @@ pub enum Fault {
     OldNccl,
     /// The GPU's first send or receive blocks its thread for ever, as if its peer had died.
     NcclStalls { gpu: usize },
+    /// The GPU's first collective fails, and the others' block until they are aborted.
+    NcclFails { gpu: usize },
 }
 
 /// What the GPUs of a kind of node are.

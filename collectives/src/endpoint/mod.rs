@@ -69,9 +69,7 @@ impl Endpoint {
             Some(watch) => watch,
             None => Watch::new(&*device, fabric.island.clone(), timeout)?.into(),
         };
-        let order = bootstrap.gpu.as_ref().map(|gpu| {
-            Order::new(gpu, config.graph_mixing && std::env::var_os("K_NOMIX").is_none())
-        });
+        let order = bootstrap.gpu.as_ref().map(|gpu| Order::new(gpu, config.graph_mixing));
         let order = order.transpose()?.map(Mutex::new);
         let (seat, (rail, staging, arena)) = (fabric.seat(rank), Default::default());
         Ok(Self {

@@ -15,6 +15,7 @@ use super::routing::Router;
 use super::traffic::Traffic;
 use super::{Cluster, Cost, Error, LinkLoad};
 use crate::algorithms::Algorithm;
+use crate::fuse::shape;
 use crate::schedule::{Place, Schedule, Step};
 
 impl Cluster {
@@ -25,7 +26,9 @@ impl Cluster {
         }
         let chunks = (schedule.chunks * schedule.collective.parts(self.ranks())) as f64;
         let mut play = Play::new(self, schedule, 1.0 / chunks);
-        play.traffic.direct = schedule.name.parse().is_ok_and(Algorithm::is_direct);
+        // Ours are known by name, which saves seconds on a thousand ranks.
+        play.traffic.direct =
+            schedule.name.parse().map_or_else(|_| shape(schedule).is_some(), Algorithm::is_direct);
         let end = play.run().ok_or(Error::Unsuited("the schedule never ends"))?;
 
         let links: Arc<[LinkLoad]> = play.traffic.loads().into();

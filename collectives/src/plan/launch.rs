@@ -10,13 +10,13 @@ use gpulab_kernels::collective::reduce::Reduction;
 use gpulab_kernels::collective::shots::{self, Shot};
 
 use super::channels::Queues;
-use super::fuse::Job;
 use super::prepared::{Prepared, Programs};
 use super::{Choice, Method, Part};
 use crate::Collective;
 use crate::algorithms::Algorithm;
 use crate::device::{Blocks, Launch, Work};
 use crate::endpoint::Grid;
+use crate::fuse::Job;
 
 /// Up to this size, the direct kernel does a rank's jobs side by side, so that they cost one trip
 /// to memory between them. Above it they go one after another, which divides the work evenly.

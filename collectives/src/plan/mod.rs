@@ -2,7 +2,6 @@
 
 mod channels;
 mod compile;
-mod fuse;
 mod hierarchy;
 mod launch;
 pub(crate) mod nccl;
@@ -252,8 +251,8 @@ impl Plan {
         }
         if extent.part_bytes > 0 {
             // SAFETY: the caller vouches for the buffers.
-            endpoint
-                .in_order(stream, || unsafe { route.start(part, choice, (data_type, operator)) })?;
+            let start = || unsafe { route.start(part, choice, (data_type, operator)) };
+            endpoint.in_order(stream, start)?;
         }
         Ok(Some(choice))
     }

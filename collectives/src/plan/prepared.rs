@@ -8,10 +8,10 @@ use gpulab_kernels::collective::{PACK, packets, staged};
 use itertools::Itertools;
 
 use super::channels::{Channels, Queues};
-use super::fuse::{Job, Loads, fuse, shape};
 use super::{Choice, Method, compile};
 use crate::algorithms::{Algorithm, Wiring};
 use crate::endpoint::{Endpoint, Fabric, Grid, Kind, Program};
+use crate::fuse::{Job, Loads, fuse, shape};
 use crate::group::Group;
 use crate::schedule::phases::Phases;
 use crate::schedule::{CHANNEL_DEPTH, Verified};

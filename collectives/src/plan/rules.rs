@@ -6,7 +6,6 @@
 
 use itertools::{Itertools, chain};
 
-use super::fuse::shape;
 use super::hierarchy::Hierarchy;
 use super::spec::Source;
 use super::{Choice, Method, Rule, Spec};
@@ -14,6 +13,7 @@ use crate::algorithms::Algorithm::{self, Chain, Hierarchical, OneShot, Ring, Two
 use crate::algorithms::Wiring;
 use crate::endpoint::{Fabric, Kind};
 use crate::error::require;
+use crate::fuse::shape;
 use crate::{Collective, Error, Result};
 
 const KIB: u64 = 1024;
@@ -115,8 +115,12 @@ fn pick(
     let both = collective == Collective::AllReduce && small[0] == OneShot;
     let (small, large) = (tiers_of(small, 1 + usize::from(both)), tiers_of(large, 1));
     // Between two ranks it saves none on the link, and one-shot has a fence less.
-    let pair = (both && fabric.wiring.ranks() == 2)
-        .then(|| Rule::new(3072 * KIB, Some(OneShot), Method::Staged, fabric.grid.blocks));
+    let pair = (large.iter().any(|it| it.packets.choice.algorithm == Some(TwoShot))
+        && fabric.wiring.ranks() == 2)
+        .then(|| {
+            let up_to = if both { 3072 * KIB } else { ANY };
+            Rule::new(up_to, Some(OneShot), Method::Staged, fabric.grid.blocks)
+        });
     let rules = chain!(
         small.iter().map(|it| it.packets),
         large.iter().flat_map(|it| it.zero_copy.clone()),

@@ -9,10 +9,6 @@ use crate::device::{Blocks, Work};
 use crate::endpoint::Endpoint;
 use crate::schedule::phases::{Cell, Job, Phases};
 
-fn knob(name: &str, usual: u64) -> u64 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(usual)
-}
-
 /// The words of the table that one rank's phases take.
 pub(super) fn words(phases: &[Vec<Job>]) -> usize {
     phases.len()
@@ -29,24 +25,22 @@ impl Launcher<'_> {
 
         // A slice costs a fence for each hop, so it should be large. But what is under way must
         // still be in the cache when its turn comes, beside the data that streams through.
-        let room =
-            (fabric.cache_bytes as u64 * knob("K_CACHE", 50) / 100).min(scratch.pool_bytes / turns);
-        // With several rounds, parties that share an SM hide each other's fences.
-        let split = if chunk_bytes * slots > room * knob("K_SPLIT_AT", 100) / 100 {
-            knob("K_SPLIT", 1) as u32
-        } else {
-            0
-        };
-        let party = (grid.threads >> split).max(grid.warp);
+        let room = (fabric.cache_bytes as u64 / 2).min(scratch.pool_bytes / turns);
+        // With several rounds, two parties on an SM hide each other's fences.
+        let streams = chunk_bytes * slots > room;
+        let party = (grid.threads >> u32::from(streams)).max(grid.warp);
         let in_block = grid.threads / party;
         let parties = u64::from(most_blocks * in_block);
         let row = u64::from(grid.warp) * PACK;
         let largest = (room / slots / parties / row).max(1) * row;
         let rounds = chunk_bytes.div_ceil(parties * largest);
-        let unit = if largest >= 16 * row { 8 * row } else { row };
+        // Whole tiles, where a slice is large enough.
+        let unit = Some(u64::from(tile_bytes(1, grid.warp)))
+            .filter(|tile| 2 * tile <= largest)
+            .unwrap_or(row);
         let slice_bytes = chunk_bytes
             .div_ceil(parties * rounds)
-            .next_multiple_of(unit.min(knob("K_UNIT", 4096)))
+            .next_multiple_of(unit)
             .min(largest / unit * unit);
         let count = chunk_bytes.div_ceil(slice_bytes * u64::from(in_block)).min(most_blocks.into());
 
@@ -62,10 +56,11 @@ impl Launcher<'_> {
             aligned: self.aligned(),
         };
         let shape = Blocks { count: count as u32, threads: grid.threads, shared_bytes: 0 };
-        (shape, Work::Staged(staged, self.table(&ranks[rank], slice_bytes)))
+        (shape, Work::Staged(staged, self.table(&ranks[rank], slice_bytes, streams)))
     }
 
-    fn table(&self, phases: &[Vec<Job>], slot_bytes: u64) -> Vec<u64> {
+    /// If the buffers only stream through, the cache is asked to keep the slots in their place.
+    fn table(&self, phases: &[Vec<Job>], slot_bytes: u64, streams: bool) -> Vec<u64> {
         let (Endpoint { fabric, scratch, .. }, chunks) =
             (self.part.endpoint, self.prepared.schedule.chunks);
         let (part_bytes, chunk_bytes) = (self.part.extent.part_bytes, self.chunk_bytes());
@@ -81,8 +76,8 @@ impl Launcher<'_> {
                 let start = (*position as u64 * chunk_bytes).min(part_bytes);
                 let address = |cell: &Cell| match *cell {
                     Cell::Own { buffer, chunk } => {
-                        let marks = (if buffer == 0 { OWN } else { 0 })
-                            | if knob("K_HINT", 0) >> buffer & 1 != 0 { STREAMS } else { 0 };
+                        let marks =
+                            (if buffer == 0 { OWN } else { 0 }) | if streams { STREAMS } else { 0 };
                         (self.part.own[buffer] + (chunk / chunks) as u64 * part_bytes + start)
                             | marks
                     }

@@ -17,10 +17,16 @@ pub trait Element: Copy {
     unsafe fn store_global(self, at: u64);
 
     /// Loads from shared memory.
-    fn load_shared(at: u32) -> Self;
+    ///
+    /// # Safety
+    /// `at` is aligned, and inside the block's shared memory.
+    unsafe fn load_shared(at: u32) -> Self;
 
     /// Stores to shared memory.
-    fn store_shared(self, at: u32);
+    ///
+    /// # Safety
+    /// As for [`Self::load_shared`].
+    unsafe fn store_shared(self, at: u32);
 }
 
 /// Each row gives a type, its name in PTX, its operand, and how it splits into registers.
@@ -53,9 +59,9 @@ macro_rules! elements {
             }
 
             #[inline(always)]
-            fn load_shared(at: u32) -> Self {
+            unsafe fn load_shared(at: u32) -> Self {
                 $(let $part;)*
-                // SAFETY: no Rust value lives in shared memory, and a bad address ends the kernel.
+                // SAFETY: the caller vouches for the address.
                 unsafe {
                     asm!(
                         concat!("ld.shared.", $ptx, " ", $operand, ", [{}];"),
@@ -66,9 +72,9 @@ macro_rules! elements {
             }
 
             #[inline(always)]
-            fn store_shared(self, at: u32) {
+            unsafe fn store_shared(self, at: u32) {
                 let $whole = self;
-                // SAFETY: as for `load_shared`.
+                // SAFETY: the caller vouches for the address.
                 unsafe {
                     asm!(
                         concat!("st.shared.", $ptx, " [{}], ", $operand, ";"),

@@ -43,13 +43,21 @@ impl<T: Element> Shared<T> {
     }
 
     /// Element `i`.
-    pub fn get(self, i: u32) -> T {
-        T::load_shared(self.address(i))
+    ///
+    /// # Safety
+    /// `i` is inside the array.
+    pub unsafe fn get(self, i: u32) -> T {
+        // SAFETY: the caller vouches for the index.
+        unsafe { T::load_shared(self.address(i)) }
     }
 
     /// Sets element `i`.
-    pub fn set(self, i: u32, value: T) {
-        value.store_shared(self.address(i));
+    ///
+    /// # Safety
+    /// `i` is inside the array.
+    pub unsafe fn set(self, i: u32, value: T) {
+        // SAFETY: the caller vouches for the index.
+        unsafe { value.store_shared(self.address(i)) }
     }
 
     /// The part from element `i` on.
@@ -69,9 +77,12 @@ impl<T: Element> Shared<T> {
 
 impl Shared<u32> {
     /// Adds to element `i` in one indivisible step.
-    pub fn atomic_add(self, i: u32, value: u32) {
+    ///
+    /// # Safety
+    /// `i` is inside the array.
+    pub unsafe fn atomic_add(self, i: u32, value: u32) {
         let at = self.address(i);
-        // SAFETY: no Rust value lives in shared memory, and a bad address ends the kernel.
+        // SAFETY: the caller vouches for the index.
         unsafe {
             asm!("red.shared.add.u32 [{}], {};", in(reg32) at, in(reg32) value, options(nostack))
         }

@@ -31,9 +31,12 @@ macro_rules! fragment_loads {
     ($($(#[$doc:meta])* $name:ident = $instruction:literal;)*) => {$(
         $(#[$doc])*
         #[inline(always)]
-        pub fn $name(tile: Shared<Chunk>, chunk: u32) -> [u32; 4] {
+        ///
+        /// # Safety
+        /// `chunk` is inside the tile.
+        pub unsafe fn $name(tile: Shared<Chunk>, chunk: u32) -> [u32; 4] {
             let (a, b, c, d);
-            // SAFETY: no Rust value lives in shared memory, and a bad address ends the kernel.
+            // SAFETY: the caller vouches for the index.
             unsafe {
                 asm!(
                     concat!($instruction, " {{{}, {}, {}, {}}}, [{}];"),
@@ -55,8 +58,11 @@ fragment_loads! {
 
 /// Starts copying the chunk at `row` and `column` to the start of `to`, past the registers. Outside
 /// the matrix it gives zeros. The rows must be whole chunks.
+///
+/// # Safety
+/// `to` has room for a chunk.
 #[inline(always)]
-pub fn start_copy(to: Shared<Chunk>, from: Matrix<u16>, row: u32, column: u32) {
+pub unsafe fn start_copy(to: Shared<Chunk>, from: Matrix<u16>, row: u32, column: u32) {
     assert!(from.splits_by(8));
     let (at, bytes) = from.checked(row, column & !7).map_or((from.start(), 0u32), |at| (at, 16));
     // SAFETY: a chunk that starts inside such a row is aligned, and ends inside it.

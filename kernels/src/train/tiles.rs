@@ -1,5 +1,9 @@
 //! The matrix product for a machine without cuBLAS. A block computes 64 x 64 of C from strips of A
 //! and B in shared memory, and each of its threads keeps 4 x 4 of that in registers.
+//!
+//! What is `unsafe` here needs blocks of [`THREADS`].
+
+#![expect(unsafe_op_in_unsafe_fn, reason = "all have the one condition above")]
 
 use super::{Matrix, Product, THREADS};
 use crate::device::math::fma;
@@ -46,7 +50,7 @@ impl Strips {
     }
 
     #[inline(always)]
-    fn deposit(self, strip: Shared<f32>, values: [f32; SHARE]) {
+    unsafe fn deposit(self, strip: Shared<f32>, values: [f32; SHARE]) {
         unroll::<SHARE>(|turn| {
             let (row, depth) = self.place(turn);
             strip.set(depth * PITCH + row, values[turn]);
@@ -55,7 +59,7 @@ impl Strips {
 }
 
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn product(product: Product) {
+unsafe extern "ptx-kernel" fn product(product: Product) {
     launch_bounds::<THREADS, 2>();
     let strip_a = Shared::<f32>::new::<{ 2 * DEPTH * PITCH }>();
     let strip_b = strip_a.skip(DEPTH * PITCH);

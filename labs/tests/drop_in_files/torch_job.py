@@ -21,7 +21,11 @@ RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 GPU = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 TYPES = [torch.int8, torch.uint8, torch.int32, torch.int64, *FLOATS]
-FP8 = [torch.float8_e4m3fn, torch.float8_e5m2] if torch.cuda.get_device_capability(GPU)[0] >= 9 else []
+FP8 = (
+    [torch.float8_e4m3fn, torch.float8_e5m2]
+    if torch.cuda.get_device_capability(GPU)[0] >= 9
+    else []
+)
 Op = dist.ReduceOp
 exact, close = {}, {}
 
@@ -61,9 +65,9 @@ def collectives(dtype, count=37):
     dist.all_to_all(exchanged := parts(empty(SIZE)), parts(whole))
     at_root = parts(empty(SIZE))
     dist.gather(own, at_root if RANK == 0 else None, 0)
-    dist.scatter(dealt := empty(), parts(whole) if RANK == last else None, last)
+    dist.scatter(dealt := empty(), parts(whole) if last == RANK else None, last)
     keep(f"{dtype}", told, gathered, *listed, share, swapped, *exchanged, dealt)
-    keep(f"{dtype} at the root", *([reduced] if RANK == last else at_root if RANK == 0 else []))
+    keep(f"{dtype} at the root", *([reduced] if last == RANK else at_root if RANK == 0 else []))
 
 
 def special_values(dtype):

@@ -88,6 +88,7 @@ pub fn sweep(case: &str, variants: &[&str], source: &str, in_place: bool) -> Vec
             "ranks": 8, "bytes": bytes, "time_us": us, "spread": 0.01, "unit": "GB/s",
             "value": 1.75 * bytes as f64 / us / 1e3, "ceiling": (source == "gpu").then_some(450.0),
             "in_place": in_place, "type": "float", "op": "sum", "transport": "auto",
+            "buffers": "ordinary",
         });
         row(["collective", case, variant, source], fields)
     };

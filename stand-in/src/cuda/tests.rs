@@ -71,8 +71,8 @@ fn refuses_what_would_work_on_one_gpu_and_fail_on_two() {
         assert_eq!(cuMemcpyAsync(memory[1], memory[0], 65, streams[0]), CUDA_ERROR_INVALID_VALUE);
         assert_eq!(cuMemcpyAsync(memory[1], memory[0], 64, streams[1]), CUDA_ERROR_INVALID_CONTEXT);
 
-        assert_eq!(cuEventRecord(events[0], streams[0]), CUDA_SUCCESS);
-        assert_eq!(cuEventRecord(events[1], streams[0]), CUDA_ERROR_INVALID_HANDLE);
+        assert_eq!(cuEventRecord(events[0], Some(streams[0])), CUDA_SUCCESS);
+        assert_eq!(cuEventRecord(events[1], Some(streams[0])), CUDA_ERROR_INVALID_HANDLE);
         assert_eq!(cuEventElapsedTime(&mut 0.0, events[0], events[1]), CUDA_ERROR_INVALID_HANDLE);
 
         cuMemHostAlloc(&mut word, 16, 0);

@@ -104,6 +104,12 @@ impl Call {
             let cause = format!("No algorithm/protocol available for function {kind}");
             return refuse(ncclInvalidUsage, cause);
         }
+        if MACHINE.has(Fault::NcclFails { gpu: communicator.gpu }) {
+            return refuse(ncclSystemError, "no space left in /dev/shm");
+        }
+        if MACHINE.faults.iter().any(|fault| matches!(fault, Fault::NcclFails { .. })) {
+            communicator.receive(communicator.rank, u64::MAX).ok_or(ncclInternalError)?;
+        }
         communicator.connect(kind.into())?;
         let name = format!("{name} {operator:?} {data_type:?}");
         queue(communicator, stream, move || {

@@ -16,7 +16,7 @@ impl Block {
 
     /// Combines the values of all threads, of up to three parts. Every thread gets the result.
     #[inline(always)]
-    pub fn reduce<const N: usize>(
+    pub unsafe fn reduce<const N: usize>(
         self,
         value: [f32; N],
         identity: [f32; N],
@@ -38,18 +38,18 @@ impl Block {
     }
 
     #[inline(always)]
-    pub fn sum(self, value: f32) -> f32 {
+    pub unsafe fn sum(self, value: f32) -> f32 {
         self.reduce([value], [0.0], |[a], [b]| [a + b])[0]
     }
 
     #[inline(always)]
-    pub fn max(self, value: f32) -> f32 {
+    pub unsafe fn max(self, value: f32) -> f32 {
         self.reduce([value], [f32::MIN], |[a], [b]| [a.max(b)])[0]
     }
 
     /// Given each warp's total, the sum over the warps before this one, and over all of them.
     #[inline(always)]
-    pub fn scan_warps(self, total: u32) -> (u32, u32) {
+    pub unsafe fn scan_warps(self, total: u32) -> (u32, u32) {
         let totals = self.0.cast::<u32>();
         if warp::lane() == 0 {
             totals.set(warp::index(), total);
@@ -66,7 +66,7 @@ impl Block {
 
     /// The sum of `value` over the threads up to and including this one.
     #[inline(always)]
-    pub fn scan(self, value: u32) -> u32 {
+    pub unsafe fn scan(self, value: u32) -> u32 {
         let in_warp = warp::scan(value);
         self.scan_warps(warp::shuffle(in_warp, WARP - 1)).0 + in_warp
     }

@@ -37,7 +37,13 @@ extern "ptx-kernel" fn convolve_direct(x: In<f32>, filter: In<f32>, out: Out<f32
 
 /// The block loads its cells and a halo into shared memory, so the edges are checked once a cell.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn convolve_tiled(x: In<f32>, filter: In<f32>, out: Out<f32>, h: u32, w: u32) {
+unsafe extern "ptx-kernel" fn convolve_tiled(
+    x: In<f32>,
+    filter: In<f32>,
+    out: Out<f32>,
+    h: u32,
+    w: u32,
+) {
     const WIDTH: u32 = 32 + 2 * RADIUS;
     const HEIGHT: u32 = 8 + 2 * RADIUS;
     let tile = Shared::new::<{ HEIGHT * WIDTH }>();

@@ -44,7 +44,7 @@ extern "ptx-kernel" fn histogram_global(bytes: In<u8>, bins: Out<u32>) {
 
 /// Clears `COPIES` interleaved sets of bins, lets `count` fill them, and adds them to `bins`.
 #[inline(always)]
-fn privately<const COPIES: u32>(ours: Shared<u32>, bins: Out<u32>, count: impl Fn()) {
+unsafe fn privately<const COPIES: u32>(ours: Shared<u32>, bins: Out<u32>, count: impl Fn()) {
     let me = thread::index();
     let mut i = me;
     while i < BINS * COPIES {
@@ -65,14 +65,14 @@ fn privately<const COPIES: u32>(ours: Shared<u32>, bins: Out<u32>, count: impl F
 
 /// Each block counts in its own shared memory, and touches the global bins once.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn histogram_shared(bytes: In<u8>, bins: Out<u32>) {
+unsafe extern "ptx-kernel" fn histogram_shared(bytes: In<u8>, bins: Out<u32>) {
     let ours = Shared::new::<BINS>();
     privately::<1>(ours, bins, || each_byte(bytes, 0, |bin| ours.atomic_add(bin, 1)));
 }
 
 /// With contention gone, the one-byte loads were the limit. These are 16 bytes wide.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn histogram_quads(bytes: In<u8>, bins: Out<u32>) {
+unsafe extern "ptx-kernel" fn histogram_quads(bytes: In<u8>, bins: Out<u32>) {
     let ours = Shared::new::<BINS>();
     privately::<1>(ours, bins, || each_byte_by_quads(bytes, |bin| ours.atomic_add(bin, 1)));
 }
@@ -80,7 +80,7 @@ extern "ptx-kernel" fn histogram_quads(bytes: In<u8>, bins: Out<u32>) {
 /// Each lane has its own copy of the bins, all in its own bank. Whatever the data, the 32 atomics
 /// of a warp never collide.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn histogram_banked(bytes: In<u8>, bins: Out<u32>) {
+unsafe extern "ptx-kernel" fn histogram_banked(bytes: In<u8>, bins: Out<u32>) {
     launch_bounds::<1024, 2>();
     let ours = Shared::new::<{ BINS * 32 }>();
     let mine = ours.skip(warp::lane());

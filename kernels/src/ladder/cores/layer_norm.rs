@@ -19,7 +19,12 @@ fn normalise(row: Row, gain: In<f32>, bias: In<f32>, mean: f32, variance: f32) {
 /// Wrong on purpose. The mean square less the squared mean is a small difference of two large
 /// numbers, and rounding has taken its digits.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn norm_squares(x: In<f32>, gain: In<f32>, bias: In<f32>, out: Out<f32>) {
+unsafe extern "ptx-kernel" fn norm_squares(
+    x: In<f32>,
+    gain: In<f32>,
+    bias: In<f32>,
+    out: Out<f32>,
+) {
     let (block, row) = (Block::new(), Row::new(x, out, gain.count()));
     let sums = row.pass().fold([0.0; 2], |[sum, squares], (_, x)| [sum + x, squares + x * x]);
     let [mean, square] = sums.map(|sum| block.sum(sum) / gain.count() as f32);
@@ -28,7 +33,12 @@ extern "ptx-kernel" fn norm_squares(x: In<f32>, gain: In<f32>, bias: In<f32>, ou
 
 /// Finds the mean first and squares the distances from it. That is accurate, and a third pass.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn norm_centred(x: In<f32>, gain: In<f32>, bias: In<f32>, out: Out<f32>) {
+unsafe extern "ptx-kernel" fn norm_centred(
+    x: In<f32>,
+    gain: In<f32>,
+    bias: In<f32>,
+    out: Out<f32>,
+) {
     let (block, row, n) = (Block::new(), Row::new(x, out, gain.count()), gain.count() as f32);
     let mean = block.sum(row.pass().map(|(_, x)| x).sum()) / n;
     let variance = block.sum(row.pass().map(|(_, x)| (x - mean) * (x - mean)).sum()) / n;
@@ -38,7 +48,12 @@ extern "ptx-kernel" fn norm_centred(x: In<f32>, gain: In<f32>, bias: In<f32>, ou
 /// Welford's method carries a count, a mean and the squared distances from it. Two such summaries
 /// merge accurately, so one pass finds both moments.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn norm_welford(x: In<f32>, gain: In<f32>, bias: In<f32>, out: Out<f32>) {
+unsafe extern "ptx-kernel" fn norm_welford(
+    x: In<f32>,
+    gain: In<f32>,
+    bias: In<f32>,
+    out: Out<f32>,
+) {
     let (block, row) = (Block::new(), Row::new(x, out, gain.count()));
     let merge = |[m, mean_a, squares_a]: [f32; 3], [n, mean_b, squares_b]: [f32; 3]| {
         let (gap, weight) = (mean_b - mean_a, n / (m + n).max(1.0));
@@ -51,7 +66,12 @@ extern "ptx-kernel" fn norm_welford(x: In<f32>, gain: In<f32>, bias: In<f32>, ou
 
 /// The row stays in the block's registers, where further passes cost no memory traffic.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn norm_registers(x: In<f32>, gain: In<f32>, bias: In<f32>, out: Out<f32>) {
+unsafe extern "ptx-kernel" fn norm_registers(
+    x: In<f32>,
+    gain: In<f32>,
+    bias: In<f32>,
+    out: Out<f32>,
+) {
     let columns = gain.count();
     let (block, row) = (Block::new(), Row::new(x, out, columns));
     let quads = row.load(0.0);

@@ -24,7 +24,7 @@ macro_rules! kernel {
     ($(#[$doc:meta])* $name:ident = $body:expr) => {
         $(#[$doc])*
         #[unsafe(no_mangle)]
-        extern "ptx-kernel" fn $name(a: In<f32>, b: In<f32>, c: Out<f32>, m: u32, n: u32, k: u32) {
+        unsafe extern "ptx-kernel" fn $name(a: In<f32>, b: In<f32>, c: Out<f32>, m: u32, n: u32, k: u32) {
             $body(Product { a: a.matrix(m, k), b: b.matrix(k, n), c: c.matrix(m, n), k });
         }
     };
@@ -52,7 +52,7 @@ kernel! {
 }
 
 #[inline(always)]
-fn tiled(Product { a, b, c, k }: Product) {
+unsafe fn tiled(Product { a, b, c, k }: Product) {
     let [tile_a, tile_b] = [Shared::<f32>::new::<THREADS>(), Shared::new::<THREADS>()];
     let (y, x) = (thread::index() / 16, thread::index() % 16);
     let (row, column) = (thread::block_y() * 16 + y, thread::block() * 16 + x);
@@ -91,7 +91,7 @@ fn fetch(Product { a, b, .. }: Product, step: u32) -> [Quad; 2] {
 
 /// Puts that share into shared memory.
 #[inline(always)]
-fn deposit(stage: Shared<f32>, [a, b]: [Quad; 2]) {
+unsafe fn deposit(stage: Shared<f32>, [a, b]: [Quad; 2]) {
     let me = thread::index();
     (0..4).for_each(|j| stage.set((me % 2 * 4 + j) * PITCH + me / 2, a[j as usize]));
     stage.skip(TILE_B).cast().set(me, b);
@@ -115,7 +115,7 @@ impl Patch {
 
     /// Its column of A and its row of B, at place `i` along a staged step.
     #[inline(always)]
-    fn operands(stage: Shared<f32>, i: usize) -> [[Quad; 2]; 2] {
+    unsafe fn operands(stage: Shared<f32>, i: usize) -> [[Quad; 2]; 2] {
         let line_a = stage.skip(i as u32 * PITCH).cast();
         let line_b = stage.skip(TILE_B + i as u32 * 128).cast();
         [
@@ -149,7 +149,7 @@ kernel! {
 }
 
 #[inline(always)]
-fn patches(product: Product) {
+unsafe fn patches(product: Product) {
     launch_bounds::<THREADS, 2>();
     let (stage, mut patch) = (Shared::new::<STAGE>(), Patch::default());
     for step in 0..product.k.div_ceil(DEPTH as u32) {
@@ -170,7 +170,7 @@ kernel! {
 }
 
 #[inline(always)]
-fn pipelined(product: Product) {
+unsafe fn pipelined(product: Product) {
     launch_bounds::<THREADS, 2>();
     let (stages, mut patch) = (Shared::new::<{ 2 * STAGE }>(), Patch::default());
     let (mut present, mut next) = (stages, stages.skip(STAGE));

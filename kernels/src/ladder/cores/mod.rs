@@ -1,4 +1,8 @@
 //! The kernels that run on the ordinary cores of every GPU.
+//!
+//! Those that are `unsafe` index shared memory by the thread, and need their lab's launch shape.
+
+#![expect(unsafe_op_in_unsafe_fn, reason = "all have the one condition above")]
 
 mod block;
 mod convolution;

@@ -23,7 +23,7 @@ extern "ptx-kernel" fn count_atomic(counter: Out<u32>, threads: u32) {
 
 /// Sums each block's elements by a tree, and calls `between_levels` where a barrier belongs.
 #[inline(always)]
-fn block_sums(x: In<u32>, sums: Out<u32>, between_levels: impl Fn()) {
+unsafe fn block_sums(x: In<u32>, sums: Out<u32>, between_levels: impl Fn()) {
     let (tree, me) = (Shared::<u32>::new::<THREADS>(), thread::index());
     tree.set(me, x.get(thread::in_grid()).unwrap_or(0));
     for half in (0..THREADS.ilog2()).rev().map(|level| 1 << level) {
@@ -39,13 +39,13 @@ fn block_sums(x: In<u32>, sums: Out<u32>, between_levels: impl Fn()) {
 
 /// Wrong on purpose. Warps run at their own pace, so one reads what another has yet to write.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn block_sums_racy(x: In<u32>, sums: Out<u32>) {
+unsafe extern "ptx-kernel" fn block_sums_racy(x: In<u32>, sums: Out<u32>) {
     block_sums(x, sums, warp::sync);
 }
 
 /// A barrier holds every warp until all have finished the level.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn block_sums_synced(x: In<u32>, sums: Out<u32>) {
+unsafe extern "ptx-kernel" fn block_sums_synced(x: In<u32>, sums: Out<u32>) {
     block_sums(x, sums, thread::sync_block);
 }
 

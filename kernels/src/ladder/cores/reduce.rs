@@ -18,7 +18,7 @@ const QUADS: usize = (TILE / THREADS / 4) as usize;
 /// Sums one element for each thread by a tree in shared memory. At each level, `partner` gives the
 /// element that a thread adds to its own, if any.
 #[inline(always)]
-fn tree(x: In<f32>, out: Out<f32>, partner: impl Fn(u32, u32) -> Option<u32>) {
+unsafe fn tree(x: In<f32>, out: Out<f32>, partner: impl Fn(u32, u32) -> Option<u32>) {
     let sums = Shared::<f32>::new::<THREADS>();
     let me = thread::index();
     sums.set(me, x.get(thread::in_grid()).unwrap_or(0.0));
@@ -37,13 +37,13 @@ fn tree(x: In<f32>, out: Out<f32>, partner: impl Fn(u32, u32) -> Option<u32>) {
 /// The tree as it is drawn on paper: neighbours first. The working threads thin out evenly, so
 /// every warp stays busy with a few of its lanes.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sum_interleaved(x: In<f32>, sums: Out<f32>) {
+unsafe extern "ptx-kernel" fn sum_interleaved(x: In<f32>, sums: Out<f32>) {
     tree(x, sums, |me, level| me.is_multiple_of(2 << level).then_some(me + (1 << level)));
 }
 
 /// The upper half folds onto the lower. The working threads stay together, and whole warps rest.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sum_convergent(x: In<f32>, sums: Out<f32>) {
+unsafe extern "ptx-kernel" fn sum_convergent(x: In<f32>, sums: Out<f32>) {
     tree(x, sums, |me, level| {
         let half = (THREADS / 2) >> level;
         (me < half).then_some(me + half)
@@ -51,7 +51,7 @@ extern "ptx-kernel" fn sum_convergent(x: In<f32>, sums: Out<f32>) {
 }
 
 #[inline(always)]
-fn add_to(total: Out<f32>, i: u32, block: Block, value: f32) {
+unsafe fn add_to(total: Out<f32>, i: u32, block: Block, value: f32) {
     let sum = block.sum(value);
     if thread::index() == 0 {
         total.atomic_add(i, sum);
@@ -61,7 +61,7 @@ fn add_to(total: Out<f32>, i: u32, block: Block, value: f32) {
 /// Each thread first sums many elements alone, which needs no barrier. The one tree that is left
 /// runs on shuffles.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sum_coarsened(x: In<f32>, total: Out<f32>) {
+unsafe extern "ptx-kernel" fn sum_coarsened(x: In<f32>, total: Out<f32>) {
     let block = Block::new();
     let (mut i, mut sum) = (thread::in_grid(), 0.0);
     while let Some(value) = x.get(i) {
@@ -89,19 +89,19 @@ fn dot_of(a: [[f32; 4]; QUADS], b: [[f32; 4]; QUADS]) -> f32 {
 
 /// Each thread asks for eight quads before it uses the first, which keeps the memory saturated.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sum_quads(x: In<f32>, total: Out<f32>) {
+unsafe extern "ptx-kernel" fn sum_quads(x: In<f32>, total: Out<f32>) {
     add_to(total, 0, Block::new(), sum_of(share(x)));
 }
 
 /// Multiplies on the way in, so that the products are never stored.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn dot(a: In<f32>, b: In<f32>, total: Out<f32>) {
+unsafe extern "ptx-kernel" fn dot(a: In<f32>, b: In<f32>, total: Out<f32>) {
     add_to(total, 0, Block::new(), dot_of(share(a), share(b)));
 }
 
 /// The sum and the sum of squares, from one pass.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn moments(x: In<f32>, sum: Out<f32>, squares: Out<f32>) {
+unsafe extern "ptx-kernel" fn moments(x: In<f32>, sum: Out<f32>, squares: Out<f32>) {
     let (block, values) = (Block::new(), share(x));
     add_to(sum, 0, block, sum_of(values));
     add_to(squares, 0, block, dot_of(values, values));
@@ -139,7 +139,7 @@ extern "ptx-kernel" fn rows_by_warp(x: In<f32>, sums: Out<f32>, columns: u32) {
 /// Rows are cut into tiles, and each block adds its tile to the row's sum. The whole GPU works,
 /// however few the rows.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn rows_by_tile(x: In<f32>, sums: Out<f32>, columns: u32) {
+unsafe extern "ptx-kernel" fn rows_by_tile(x: In<f32>, sums: Out<f32>, columns: u32) {
     let block = Block::new();
     let (row, first) = (thread::block_y(), thread::block() * (TILE / 4) + thread::index());
     let values = x.matrix(sums.count(), columns).quads(0.0, |i| (row, first + i * THREADS));

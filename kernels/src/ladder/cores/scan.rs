@@ -22,7 +22,7 @@ fn scan_tile(x: In<u32>, out: Out<u32>, totals: Out<u32>, scan: impl Fn(u32) -> 
 /// Hillis and Steele: each element adds the one 1, 2, 4 and so on places before it. That takes
 /// log n steps, but n log n additions.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn scan_doubling(x: In<u32>, out: Out<u32>, totals: Out<u32>) {
+unsafe extern "ptx-kernel" fn scan_doubling(x: In<u32>, out: Out<u32>, totals: Out<u32>) {
     let (sums, me) = (Shared::<u32>::new::<THREADS>(), thread::index());
     scan_tile(x, out, totals, |mut sum| {
         for level in 0..THREADS.ilog2() {
@@ -40,7 +40,7 @@ extern "ptx-kernel" fn scan_doubling(x: In<u32>, out: Out<u32>, totals: Out<u32>
 /// Blelloch's idea, in its inclusive form: sum up a tree, then hand partial sums back down. That
 /// takes 2n additions, but twice the steps.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn scan_tree(x: In<u32>, out: Out<u32>, totals: Out<u32>) {
+unsafe extern "ptx-kernel" fn scan_tree(x: In<u32>, out: Out<u32>, totals: Out<u32>) {
     let (sums, me) = (Shared::<u32>::new::<THREADS>(), thread::index());
     let step = |to: u32, distance: u32| {
         if to < THREADS {
@@ -62,7 +62,7 @@ extern "ptx-kernel" fn scan_tree(x: In<u32>, out: Out<u32>, totals: Out<u32>) {
 
 /// Each warp scans in its registers, and only the warps' totals pass through shared memory.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn scan_shuffles(x: In<u32>, out: Out<u32>, totals: Out<u32>) {
+unsafe extern "ptx-kernel" fn scan_shuffles(x: In<u32>, out: Out<u32>, totals: Out<u32>) {
     let block = Block::new();
     scan_tile(x, out, totals, |value| block.scan(value));
 }
@@ -118,7 +118,7 @@ fn look_back(status: Out<u64>, own: u32) -> u32 {
 
 /// Given each warp's total, the sum over all the warps before this one in the whole grid.
 #[inline(always)]
-fn before_warp(block: Block, mailbox: Shared<u32>, status: Out<u64>, total: u32) -> u32 {
+unsafe fn before_warp(block: Block, mailbox: Shared<u32>, status: Out<u64>, total: u32) -> u32 {
     let (in_tile, own) = block.scan_warps(total);
     if warp::index() == 0 {
         mailbox.set(0, look_back(status, own));
@@ -131,7 +131,7 @@ fn before_warp(block: Block, mailbox: Shared<u32>, status: Out<u64>, total: u32)
 /// One pass. A tile waits in registers while its block learns the sum before it from the blocks
 /// that are still running.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn scan_look_back(x: In<u32>, out: Out<u32>, status: Out<u64>) {
+unsafe extern "ptx-kernel" fn scan_look_back(x: In<u32>, out: Out<u32>, status: Out<u64>) {
     const QUADS: usize = SHARE / 4;
     launch_bounds::<SCAN_THREADS, 2>();
     let (block, mailbox) = (Block::new(), Shared::new::<1>());
@@ -172,7 +172,12 @@ extern "ptx-kernel" fn compact_scatter(x: In<u32>, slots: In<u32>, out: Out<u32>
 
 /// One pass. A ballot holds a warp's 32 flags in one register, where counting bits scans them.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn compact_ballots(x: In<u32>, out: Out<u32>, status: Out<u64>, limit: u32) {
+unsafe extern "ptx-kernel" fn compact_ballots(
+    x: In<u32>,
+    out: Out<u32>,
+    status: Out<u64>,
+    limit: u32,
+) {
     launch_bounds::<SCAN_THREADS, 2>();
     let (block, mailbox) = (Block::new(), Shared::new::<1>());
     let first = (thread::in_grid() - warp::lane()) * SHARE as u32 + warp::lane();

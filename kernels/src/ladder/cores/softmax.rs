@@ -55,7 +55,7 @@ impl Row {
 
 /// Wrong on purpose. The formula as written overflows f32 for any input above 88.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn softmax_unshifted(x: In<f32>, out: Out<f32>, columns: u32) {
+unsafe extern "ptx-kernel" fn softmax_unshifted(x: In<f32>, out: Out<f32>, columns: u32) {
     let (block, row) = (Block::new(), Row::new(x, out, columns));
     let sum = block.sum(row.pass().map(|(_, x)| exp(x)).sum());
     row.write(|_, x| exp(x) / sum);
@@ -64,7 +64,7 @@ extern "ptx-kernel" fn softmax_unshifted(x: In<f32>, out: Out<f32>, columns: u32
 /// Subtracting the row's maximum changes nothing on paper, and keeps every exponential at most one.
 /// It costs a third pass.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn softmax_shifted(x: In<f32>, out: Out<f32>, columns: u32) {
+unsafe extern "ptx-kernel" fn softmax_shifted(x: In<f32>, out: Out<f32>, columns: u32) {
     let (block, row) = (Block::new(), Row::new(x, out, columns));
     let max = block.max(row.pass().fold(f32::MIN, |max, (_, x)| max.max(x)));
     let scale = block.sum(row.pass().map(|(_, x)| exp(x - max)).sum()).recip();
@@ -73,7 +73,7 @@ extern "ptx-kernel" fn softmax_shifted(x: In<f32>, out: Out<f32>, columns: u32) 
 
 /// Finds the maximum and the sum in one pass, by rescaling the sum whenever the maximum rises.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn softmax_online(x: In<f32>, out: Out<f32>, columns: u32) {
+unsafe extern "ptx-kernel" fn softmax_online(x: In<f32>, out: Out<f32>, columns: u32) {
     const NOTHING: [f32; 2] = [f32::MIN, 0.0];
     let (block, row) = (Block::new(), Row::new(x, out, columns));
     let merge = |[a, sum_a]: [f32; 2], [b, sum_b]: [f32; 2]| {
@@ -88,7 +88,7 @@ extern "ptx-kernel" fn softmax_online(x: In<f32>, out: Out<f32>, columns: u32) {
 
 /// The row stays in the block's registers, so it is read once and each exponential is taken once.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn softmax_registers(x: In<f32>, out: Out<f32>, columns: u32) {
+unsafe extern "ptx-kernel" fn softmax_registers(x: In<f32>, out: Out<f32>, columns: u32) {
     let (block, row) = (Block::new(), Row::new(x, out, columns));
     let quads = row.load(f32::NEG_INFINITY);
     let max = block.max(quads.as_flattened().iter().fold(f32::MIN, |max, &x| max.max(x)));

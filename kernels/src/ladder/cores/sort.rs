@@ -23,7 +23,7 @@ fn count_index(digit: u32) -> u32 {
 
 /// A histogram of each tile's digits.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sort_count(keys: In<u32>, counts: Out<u32>, shift: u32, digits: u32) {
+unsafe extern "ptx-kernel" fn sort_count(keys: In<u32>, counts: Out<u32>, shift: u32, digits: u32) {
     let (bins, me) = (Shared::<u32>::new::<DIGITS>(), thread::index());
     let first = thread::block() * (SORT_TILE / 4) + me;
     let quads = keys.quads::<{ SHARE / 4 }>(first, THREADS, u32::MAX);
@@ -40,7 +40,7 @@ extern "ptx-kernel" fn sort_count(keys: In<u32>, counts: Out<u32>, shift: u32, d
 
 /// How many keys with this digit the warp has met before this one. `seen` keeps its counts.
 #[inline(always)]
-fn rank_in_warp<const BITS: u32>(seen: Shared<u32>, digit: u32) -> u32 {
+unsafe fn rank_in_warp<const BITS: u32>(seen: Shared<u32>, digit: u32) -> u32 {
     let alike = (0..BITS).fold(u32::MAX, |alike, bit| alike & warp::agreeing(digit, 1 << bit));
     let rank = seen.get(digit) + warp::rank_in(alike);
     // All lanes have read the count before the last of them raises it.
@@ -56,7 +56,7 @@ fn rank_in_warp<const BITS: u32>(seen: Shared<u32>, digit: u32) -> u32 {
 /// Sorts a tile by one digit, and moves it to where the scanned counts say. If `STAGED`, the tile
 /// is put in order in shared memory first, so that neighbouring lanes write neighbouring slots.
 #[inline(always)]
-fn scatter<const BITS: u32, const STAGED: bool>(
+unsafe fn scatter<const BITS: u32, const STAGED: bool>(
     from: In<u32>,
     scanned: In<u32>,
     to: Out<u32>,
@@ -106,24 +106,29 @@ fn scatter<const BITS: u32, const STAGED: bool>(
 
 /// A split: the zeros go before the ones. It takes 32 passes.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sort_by_1(from: In<u32>, scanned: In<u32>, to: Out<u32>, shift: u32) {
+unsafe extern "ptx-kernel" fn sort_by_1(from: In<u32>, scanned: In<u32>, to: Out<u32>, shift: u32) {
     scatter::<1, false>(from, scanned, to, shift);
 }
 
 /// Four ballots find the lanes that share a four-bit digit, and the passes drop to eight.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sort_by_4(from: In<u32>, scanned: In<u32>, to: Out<u32>, shift: u32) {
+unsafe extern "ptx-kernel" fn sort_by_4(from: In<u32>, scanned: In<u32>, to: Out<u32>, shift: u32) {
     scatter::<4, false>(from, scanned, to, shift);
 }
 
 /// Four passes. But a warp's 32 stores now go to as many places.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sort_by_8(from: In<u32>, scanned: In<u32>, to: Out<u32>, shift: u32) {
+unsafe extern "ptx-kernel" fn sort_by_8(from: In<u32>, scanned: In<u32>, to: Out<u32>, shift: u32) {
     scatter::<8, false>(from, scanned, to, shift);
 }
 
 /// Sorting the tile in shared memory first makes the stores coalesce again.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn sort_staged(from: In<u32>, scanned: In<u32>, to: Out<u32>, shift: u32) {
+unsafe extern "ptx-kernel" fn sort_staged(
+    from: In<u32>,
+    scanned: In<u32>,
+    to: Out<u32>,
+    shift: u32,
+) {
     scatter::<8, true>(from, scanned, to, shift);
 }

@@ -21,7 +21,12 @@ pub fn cell() -> (u32, u32) {
 
 /// The block loads `height` rows of `width` into `tile`, from row `top` and column `left` on.
 #[inline(always)]
-pub fn load_tile(tile: Shared<f32>, from: Matrix<f32>, [top, left]: [u32; 2], shape: [u32; 2]) {
+pub unsafe fn load_tile(
+    tile: Shared<f32>,
+    from: Matrix<f32>,
+    [top, left]: [u32; 2],
+    shape: [u32; 2],
+) {
     let [height, width] = shape;
     for round in 0..(height * width).div_ceil(THREADS) {
         let i = round * THREADS + thread::index();
@@ -51,7 +56,7 @@ extern "ptx-kernel" fn heat_direct(from: In<f32>, to: Out<f32>, rows: u32, colum
 /// The block loads its cells and a halo into shared memory once. The caches were doing that
 /// already, without the barrier.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn heat_tiled(from: In<f32>, to: Out<f32>, rows: u32, columns: u32) {
+unsafe extern "ptx-kernel" fn heat_tiled(from: In<f32>, to: Out<f32>, rows: u32, columns: u32) {
     let tile = Shared::new::<{ 10 * 34 }>();
     let corner = [thread::block_y() * 8, thread::block() * 32].map(|i| i.wrapping_sub(1));
     load_tile(tile, from.matrix(rows, columns), corner, [10, 34]);

@@ -30,7 +30,7 @@ extern "ptx-kernel" fn transpose_direct(from: In<f32>, to: Out<f32>, rows: u32, 
 /// Turns a tile of 32 x 32 around in shared memory, so that both reads and writes run along rows.
 /// The tile's rows are `PITCH` words apart.
 #[inline(always)]
-fn through_tile<const PITCH: u32>(from: In<f32>, to: Out<f32>, rows: u32, columns: u32) {
+unsafe fn through_tile<const PITCH: u32>(from: In<f32>, to: Out<f32>, rows: u32, columns: u32) {
     let tile = Shared::<f32>::new::<{ 32 * 33 }>();
     let (from, to) = (from.matrix(rows, columns), to.matrix(columns, rows));
     let (top, left, x) = (thread::block_y() * 32, thread::block() * 32, warp::lane());
@@ -44,20 +44,35 @@ fn through_tile<const PITCH: u32>(from: In<f32>, to: Out<f32>, rows: u32, column
 
 /// A column of the tile lies in one bank, which serves the 32 lanes one after another.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn transpose_tiled(from: In<f32>, to: Out<f32>, rows: u32, columns: u32) {
+unsafe extern "ptx-kernel" fn transpose_tiled(
+    from: In<f32>,
+    to: Out<f32>,
+    rows: u32,
+    columns: u32,
+) {
     through_tile::<32>(from, to, rows, columns);
 }
 
 /// One word of padding in each row spreads a column over all 32 banks.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn transpose_padded(from: In<f32>, to: Out<f32>, rows: u32, columns: u32) {
+unsafe extern "ptx-kernel" fn transpose_padded(
+    from: In<f32>,
+    to: Out<f32>,
+    rows: u32,
+    columns: u32,
+) {
     through_tile::<33>(from, to, rows, columns);
 }
 
 /// A tile of 64 x 64, moved in quads. Each thread turns a square of 4 x 4 around in its registers,
 /// and shared memory only rearranges whole quads. The grid runs along the output's rows.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn transpose_quads(from: In<f32>, to: Out<f32>, rows: u32, columns: u32) {
+unsafe extern "ptx-kernel" fn transpose_quads(
+    from: In<f32>,
+    to: Out<f32>,
+    rows: u32,
+    columns: u32,
+) {
     let tile = Shared::<[f32; 4]>::new::<{ 4 * THREADS }>();
     let (from, to) = (from.matrix(rows, columns), to.matrix(columns, rows));
     let (top, left) = (thread::block() * 16, thread::block_y() * 16);

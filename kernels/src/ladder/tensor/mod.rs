@@ -2,6 +2,9 @@
 //!
 //! Tiles wait in shared memory as lines of 64 values. A stage holds one step of 64 along k: the 128
 //! lines of A's rows, and then a panel of 64 lines for every 64 columns of B.
+//! It is indexed by the thread, so what is `unsafe` here needs the lab's launch shape.
+
+#![expect(unsafe_op_in_unsafe_fn, reason = "all have the one condition above")]
 
 #[cfg(module = "ladder_hopper")]
 mod warpgroups;
@@ -23,7 +26,7 @@ fn slot(line: u32, chunk: u32) -> u32 {
 
 /// Starts copying one step's tiles, for a block of `WIDE` threads and as many columns of C.
 #[inline(always)]
-fn fetch<const WIDE: u32>(stage: Shared<Chunk>, a: Matrix<u16>, b: Matrix<u16>, step: u32) {
+unsafe fn fetch<const WIDE: u32>(stage: Shared<Chunk>, a: Matrix<u16>, b: Matrix<u16>, step: u32) {
     let (line, chunk) = (thread::index() / 8, thread::index() % 8);
     let (top, left) = (thread::block_y() * 128, thread::block() * WIDE);
     let mine = stage.skip(slot(line, chunk));

@@ -8,7 +8,7 @@ use crate::device::{launch_bounds, settle, tensor, thread, unroll, warp, warpgro
 /// Two groups of four warps share a tile of 128 x 256. Their products run in the background,
 /// straight from shared memory, so the threads have only to keep four stages filled.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn tensor_warpgroups(
+unsafe extern "ptx-kernel" fn tensor_warpgroups(
     a: In<u16>,
     b: In<u16>,
     c: Out<f32>,
@@ -53,7 +53,7 @@ extern "ptx-kernel" fn tensor_warpgroups(
 /// Nothing but products: the most that this instruction can give. When `ones` holds two bf16 ones,
 /// each adds 16 to a thread's 128 sums.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn warpgroup_peak(out: Out<f32>, ones: u32, rounds: u32) {
+unsafe extern "ptx-kernel" fn warpgroup_peak(out: Out<f32>, ones: u32, rounds: u32) {
     launch_bounds::<256, 1>();
     let (tile, mut sums) = (Shared::dynamic(), [0.0; 128]);
     unroll::<8>(|i| tile.set(256 * i as u32 + thread::index(), [ones; 4]));

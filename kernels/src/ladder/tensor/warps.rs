@@ -40,7 +40,7 @@ struct Sums([[[f32; 4]; 8]; 4]);
 impl Sums {
     /// The fragments for quarter `part` of a staged step.
     #[inline(always)]
-    fn fragments(stage: Shared<Chunk>, part: u32) -> Fragments {
+    unsafe fn fragments(stage: Shared<Chunk>, part: u32) -> Fragments {
         let (line, half) = (warp::lane() % 16, warp::lane() / 16);
         let tile_a = stage.skip(warp::index() / 2 * PANEL);
         let tile_b = stage.skip((2 + warp::index() % 2) * PANEL + part * PANEL / 4);
@@ -76,7 +76,14 @@ impl Sums {
 /// The block stages 128 x 64 of each operand in shared memory, and each of its four warps keeps
 /// 64 x 64 outputs in registers. Eight loads of fragments feed 32 multiplications.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn tensor_staged(a: In<u16>, b: In<u16>, c: Out<f32>, m: u32, n: u32, k: u32) {
+unsafe extern "ptx-kernel" fn tensor_staged(
+    a: In<u16>,
+    b: In<u16>,
+    c: Out<f32>,
+    m: u32,
+    n: u32,
+    k: u32,
+) {
     launch_bounds::<128, 2>();
     let (stage, mut sums) = (Shared::dynamic(), Sums(Default::default()));
     for step in 0..k.div_ceil(64) {
@@ -94,7 +101,7 @@ extern "ptx-kernel" fn tensor_staged(a: In<u16>, b: In<u16>, c: Out<f32>, m: u32
 /// Three stages take turns. Two steps' copies and the next fragments are always under way, so the
 /// tensor cores never wait for memory.
 #[unsafe(no_mangle)]
-extern "ptx-kernel" fn tensor_pipelined(
+unsafe extern "ptx-kernel" fn tensor_pipelined(
     a: In<u16>,
     b: In<u16>,
     c: Out<f32>,

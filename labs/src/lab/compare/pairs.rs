@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
+use std::sync::LazyLock;
 
 use gpulab_p2p::{Case, Scope, Sweep};
 use serde_json::Value;
@@ -35,7 +36,9 @@ pub fn identity(row: &Row) -> impl Iterator<Item = (&'static str, &Value)> {
     };
     let fields = fields.iter().filter_map(|&field| Some((field, row.more.get(field)?)));
     // A run in one process does not say that it had one node.
-    fields.filter(|&(field, value)| field != "nodes" || value != 1)
+    let fields = fields.filter(|&(field, value)| field != "nodes" || value != 1);
+    static REGISTERED: LazyLock<Value> = LazyLock::new(|| "registered".into());
+    fields.chain(row.is_registered().then(|| ("buffers", &*REGISTERED)))
 }
 
 type Name<'a> = (&'a str, &'a str, &'a str, Vec<(&'static str, &'a Value)>);

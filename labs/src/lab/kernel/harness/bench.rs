@@ -133,12 +133,25 @@ impl Bench {
     }
 
     /// Queues a kernel on this bench's stream.
-    pub fn launch(&self, code: impl Into<Code>, shape: Shape, args: &[&dyn Arg]) -> Result<()> {
-        self.launch_on(&self.stream, &Launch::new(code, shape, args))
+    ///
+    /// # Safety
+    /// The kernel declares these parameters and is written for this shape, and their memory lasts
+    /// until it ends.
+    pub unsafe fn launch(
+        &self,
+        code: impl Into<Code>,
+        shape: Shape,
+        args: &[&dyn Arg],
+    ) -> Result<()> {
+        // SAFETY: the conditions are the same.
+        unsafe { self.launch_on(&self.stream, &Launch::new(code, shape, args)) }
     }
 
     /// Queues a kernel, unless its grid is empty, which the driver would refuse.
-    pub fn launch_on(&self, stream: &Stream, launch: &Launch) -> Result<()> {
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn launch_on(&self, stream: &Stream, launch: &Launch) -> Result<()> {
         let kernel = self.kernel(launch.code.clone())?;
         if launch.shape.blocks.contains(&0) {
             return Ok(());
@@ -152,15 +165,18 @@ impl Bench {
             Value::Long(long) => long,
             Value::Word(word) => word,
         });
-        // SAFETY: the labs pass each kernel the parameters that it declares, and ours stay inside
-        // their slices. A user's kernel may not, which is why this runs in a worker.
+        // SAFETY: the caller vouches for the launch.
         Ok(unsafe { stream.launch(&kernel, launch.shape, &arguments.collect::<Vec<_>>()) }?)
     }
 
     /// Queues the steps of a plan.
-    pub fn queue(&self, steps: &[Step]) -> Result<()> {
+    ///
+    /// # Safety
+    /// As for [`Self::launch`], for every step.
+    pub unsafe fn queue(&self, steps: &[Step]) -> Result<()> {
         steps.iter().try_for_each(|step| match *step {
-            Step::Launch(ref launch) => self.launch_on(&self.stream, launch),
+            // SAFETY: the caller vouches for the launch.
+            Step::Launch(ref launch) => unsafe { self.launch_on(&self.stream, launch) },
             // SAFETY: a plan's matrices are its ladder's buffers, whose release waits for the GPU.
             Step::Cublas(precision, matrices, shape) => unsafe {
                 Ok(self.cublas()?.multiply(precision, matrices, shape)?)

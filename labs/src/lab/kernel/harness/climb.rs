@@ -86,7 +86,8 @@ impl Staged {
     ) -> Result<Option<Mistakes>> {
         let answer = self.problem.answer.view();
         bench.stream.fill(&self.out.memory, POISON as u8)?;
-        bench.queue(steps)?;
+        // SAFETY: a rung plans its own kernels. A user's may stray, and so this is a worker.
+        unsafe { bench.queue(steps) }?;
         bench.wait(patience)?;
         let overrun = bench.compare(&self.out, answer.len(), &[POISON; GUARD], Check::Integers)?;
         let first = "it writes past the end of its output".into();
@@ -192,7 +193,8 @@ impl Climb {
         }
         right(timed, steps, Stream::PATIENCE)?;
 
-        let timing = bench.time(steps.len(), || bench.queue(steps))?;
+        // SAFETY: these steps have just run.
+        let timing = bench.time(steps.len(), || unsafe { bench.queue(steps) })?;
         let (rate, unit) = ladder.work.rate(timed.problem.size, timing.median_us);
         let mut row = Row { ceiling: *ceiling, ..row.timed(timing).valued(rate, unit) };
         if let Some(roof) = ladder.work.roof() {

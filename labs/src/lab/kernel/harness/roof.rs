@@ -56,7 +56,8 @@ impl Roof {
         let (threads, rounds) = (bench.gpu.info().sms * 2048, 256u32);
         let out = bench.zeros::<u32>(2 * threads as usize)?;
         let shape = Shape::line(threads / 256, 256);
-        let timing = bench.time_launch("four_chains", shape, &[&out, &1f32, &rounds])?;
+        // SAFETY: it takes an output, a float and a count.
+        let timing = unsafe { bench.time_launch("four_chains", shape, &[&out, &1f32, &rounds]) }?;
         // The chains start at 0, 1, 2 and 3, and each step adds one.
         let (steps, sums) = (4 * 64 * rounds, bench.download::<u32>(&out)?);
         verify(sums.iter().step_by(2).all(|&sum| sum == 6 + steps), "a chain lost a step")?;
@@ -71,7 +72,8 @@ impl Roof {
         let (threads, rounds, ones) = (bench.gpu.info().sms * 1024, 1024u32, 0x3f80_3f80u32);
         let out = bench.zeros::<f32>(threads as usize)?;
         let shape = Shape { shared_bytes, ..Shape::line(threads / 256, 256) };
-        let timing = bench.time_launch(kernel, shape, &[&out, &ones, &rounds])?;
+        // SAFETY: both take an output and two words, with this much shared memory.
+        let timing = unsafe { bench.time_launch(kernel, shape, &[&out, &ones, &rounds]) }?;
         let (products, totals) = (sums * 16 * rounds, bench.download::<f32>(&out)?);
         verify(totals.iter().all(|&total| total == products as f32), "a sum lost a product")?;
         Ok(2.0 * f64::from(products) * f64::from(threads) / timing.median_us / 1e6)

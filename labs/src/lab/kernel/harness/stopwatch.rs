@@ -23,7 +23,8 @@ impl Bench {
         let marks: Vec<_> = (0..=count).map(|_| Event::new(&self.gpu)).collect::<Result<_, _>>()?;
         let cycles =
             LAUNCH_US * (10 + count * (launches + 1)) as u32 * self.gpu.info().sm_clock_mhz;
-        self.launch("idle", Shape::line(1, 1), &[&cycles])?;
+        // SAFETY: it takes a count, and touches no memory.
+        unsafe { self.launch("idle", Shape::line(1, 1), &[&cycles]) }?;
         self.stream.record(&marks[0])?;
         for mark in &marks[1..] {
             queue()?;
@@ -45,14 +46,19 @@ impl Bench {
     }
 
     /// Runs one kernel to warm it up, then times it.
-    pub fn time_launch(
+    ///
+    /// # Safety
+    /// As for [`Self::launch`].
+    pub unsafe fn time_launch(
         &self,
         code: impl Into<Code>,
         shape: Shape,
         args: &[&dyn Arg],
     ) -> Result<Timing> {
         let launch = Launch::new(code, shape, args);
-        self.launch_on(&self.stream, &launch)?;
-        self.time(1, || self.launch_on(&self.stream, &launch))
+        // SAFETY: the conditions are the same.
+        let queue = || unsafe { self.launch_on(&self.stream, &launch) };
+        queue()?;
+        self.time(1, queue)
     }
 }

@@ -29,7 +29,10 @@ const BOUND: f64 = 24.0 * ROUNDOFF;
 const SUMS: &[Trial] = &[
     Trial::new("serial", "One thread adds 1000 ones to 2^24.", |bench| {
         let (out, start) = (bench.zeros::<f32>(1)?, TERMS as f32);
-        bench.launch("sum_serially", Shape::line(1, 1), &[&out, &start, &1f32, &1000u32])?;
+        // SAFETY: it takes an output, two floats and a count.
+        unsafe {
+            bench.launch("sum_serially", Shape::line(1, 1), &[&out, &start, &1f32, &1000u32])
+        }?;
         let gained = bench.download::<f32>(&out)?[0] - start;
         verify(
             gained == 0.0,
@@ -41,7 +44,8 @@ const SUMS: &[Trial] = &[
         let (x, total) = (bench.upload(&uniform(1, TERMS, 0.0, 1.0))?, bench.zeros::<f32>(1)?);
         let distinct = distinct(|| {
             bench.stream.fill(&total.memory, 0)?;
-            bench.launch("sum_coarsened", line(TERMS as u32, THREADS), &[&x, &total])?;
+            // SAFETY: it takes two slices, in blocks of `THREADS`.
+            unsafe { bench.launch("sum_coarsened", line(TERMS as u32, THREADS), &[&x, &total]) }?;
             Ok(bench.download(&total)?[0])
         });
         Ok(Figure::new(distinct?, "results"))
@@ -82,7 +86,8 @@ fn levels(bench: &Bench) -> Result<Vec<Buffer>> {
 
 fn tree_sum(bench: &Bench, mut x: Slice, levels: &[Buffer]) -> Result<f32> {
     for sums in levels {
-        bench.launch("sum_convergent", line(x.count(), THREADS), &[&x, sums])?;
+        // SAFETY: it takes two slices, in blocks of `THREADS`.
+        unsafe { bench.launch("sum_convergent", line(x.count(), THREADS), &[&x, sums]) }?;
         x = sums.slice;
     }
     Ok(bench.download(&levels[levels.len() - 1])?[0])
@@ -120,7 +125,8 @@ fn worst_error(
 ) -> Result<Figure> {
     let numbers = uniform(1, 1 << 18, low, high);
     let (x, out) = (bench.upload(&numbers)?, bench.zeros::<f32>(numbers.count())?);
-    bench.launch(kernel, line(x.slice.count(), THREADS), &[&x, &out])?;
+    // SAFETY: each of these takes two slices.
+    unsafe { bench.launch(kernel, line(x.slice.count(), THREADS), &[&x, &out]) }?;
     let error = |(&x, got): (&f32, f32)| {
         let right = exact(x.into());
         let last_place = (right as f32).next_up() - right as f32;

@@ -53,7 +53,8 @@ const HOST_SIDE: &[Trial] = &[
     Trial::new("bad-launch", "Threads that run in a block of 2048.", |bench| {
         let counter = bench.zeros::<u32>(1)?;
         let tick = bench.kernel("tick")?;
-        let refusal = bench.launch(&tick, Shape::line(1, 2048), &[&counter]).err();
+        // SAFETY: it takes one slice.
+        let refusal = unsafe { bench.launch(&tick, Shape::line(1, 2048), &[&counter]) }.err();
         let ran = bench.download::<u32>(&counter)?[0];
         verify(refusal.is_some() && ran == 0, "the driver accepted a block of 2048 threads")?;
         Ok(Figure::new(ran, "threads")
@@ -65,7 +66,8 @@ const RUN_TIME: &[Trial] = &[
     Trial::new("generic", "A polynomial of degree 32, read from memory.", |bench| {
         let coefficients = bench.upload(&coefficients())?;
         evaluate(bench, |x, out, shape| {
-            bench.time_launch("polynomial", shape, &[x, &coefficients, out])
+            // SAFETY: it takes three slices.
+            unsafe { bench.time_launch("polynomial", shape, &[x, &coefficients, out]) }
         })
     }),
     Trial::new("generated", "The same, with its coefficients compiled in.", |bench| {
@@ -74,11 +76,14 @@ const RUN_TIME: &[Trial] = &[
             unsafe { Module::load_image(&bench.gpu, "polynomial", &generate(bench)?.cubin) }?;
         let kernel = module.kernel("polynomial")?;
         evaluate(bench, |x, out, shape| {
-            bench.time_launch(
-                &kernel,
-                shape,
-                &[&x.slice.address, &out.slice.address, &x.slice.count()],
-            )
+            // SAFETY: it takes two arrays, and keeps within their count.
+            unsafe {
+                bench.time_launch(
+                    &kernel,
+                    shape,
+                    &[&x.slice.address, &out.slice.address, &x.slice.count()],
+                )
+            }
         })
     }),
     Trial::new("compile", "NVRTC turns that source into machine code.", |bench| {
@@ -86,8 +91,8 @@ const RUN_TIME: &[Trial] = &[
     }),
     Trial::new("load-cubin", "The driver loads the machine code.", |bench| {
         let Compiled { cubin, .. } = generate(bench)?;
-        // SAFETY: NVRTC has made the cubin.
         on_host(|| {
+            // SAFETY: NVRTC has made the cubin.
             Ok(unsafe { Module::load_image(&bench.gpu, "polynomial", &cubin) }?
                 .kernel("polynomial")?)
         })

@@ -49,7 +49,9 @@ type Queue<'a> = &'a dyn Fn() -> Result<()>;
 fn scaling(bench: &Bench, measure: impl Fn(Queue) -> Result<Figure>) -> Result<Figure> {
     let numbers = uniform(1, bench.bytes as usize / 32, 0.0, 1.0);
     let (x, out) = (bench.upload(&numbers)?, bench.zeros::<f32>(numbers.count())?);
-    let queue = || bench.launch("scale", line(x.slice.count(), 4 * THREADS), &[&x, &out, &2f32]);
+    // SAFETY: it takes two slices and a factor.
+    let queue =
+        || unsafe { bench.launch("scale", line(x.slice.count(), 4 * THREADS), &[&x, &out, &2f32]) };
     queue()?;
     bench.stream.fill(&out.memory, 0)?;
     bench.wait(Stream::PATIENCE)?;
@@ -87,7 +89,8 @@ const LATENCY: &[Trial] = &[
 
 fn chains(bench: &Bench, kernel: &'static str, count: u32) -> Result<Figure> {
     let (out, rounds) = (bench.zeros::<u32>(2)?, 1024u32);
-    bench.launch(kernel, Shape::line(1, 1), &[&out, &1f32, &rounds])?;
+    // SAFETY: each of these takes an output, a float and a count.
+    unsafe { bench.launch(kernel, Shape::line(1, 1), &[&out, &1f32, &rounds]) }?;
     let (answer, steps) = (bench.download::<u32>(&out)?, count * 64 * rounds);
     verify(answer[0] == (0..count).sum::<u32>() + steps, "a chain lost a step")?;
     Ok(Figure::new(f64::from(answer[1]) / f64::from(steps), "cycles"))
@@ -100,7 +103,8 @@ fn chase(bench: &Bench, bytes: usize) -> Result<Figure> {
     let links = bench.upload(&Array::from_fn(words, |i| ((i + HOP) % words) as u32))?;
     // The warm-up fills the caches with all of a small array, and with none of a large one's rest.
     let (out, warm_up) = (bench.zeros::<u32>(2)?, steps + 1);
-    bench.launch("chase", Shape::line(1, 1), &[&links, &out, &warm_up, &steps])?;
+    // SAFETY: it takes two slices and two counts.
+    unsafe { bench.launch("chase", Shape::line(1, 1), &[&links, &out, &warm_up, &steps]) }?;
     let answer = bench.download::<u32>(&out)?;
     verify(
         answer[0] as usize == (warm_up + steps) as usize * HOP % words,

@@ -82,7 +82,9 @@ fn ticks(
 ) -> Result<Figure> {
     let counter = bench.zeros::<u32>(1)?;
     bench.kernel("tick")?;
-    let microseconds = measure(&|| bench.launch("tick", Shape::line(1, 1), &[&counter]))?;
+    // SAFETY: it takes one slice.
+    let microseconds =
+        measure(&|| unsafe { bench.launch("tick", Shape::line(1, 1), &[&counter]) })?;
     verify(bench.download::<u32>(&counter)? == [RUNS * TICKS], "some launches did not run")?;
     Ok(Figure::new(microseconds / f64::from(TICKS), "µs each"))
 }

@@ -60,7 +60,8 @@ impl Lane {
             Launch::new("blur", shape, &[&grey, &blur, &width, &height]),
             Launch::new("sobel", shape, &[&blur, &edges, &width, &height]),
         ];
-        launches.iter().try_for_each(|launch| bench.launch_on(&self.stream, launch))
+        // SAFETY: each takes two of this lane's pictures, and their size.
+        launches.iter().try_for_each(|launch| unsafe { bench.launch_on(&self.stream, launch) })
     }
 
     /// Queues the download of the stages `wanted`.

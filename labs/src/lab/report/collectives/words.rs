@@ -25,6 +25,12 @@ pub fn title(rows: &[&Row]) -> String {
         transport(rows)
             .filter(|it| it != "auto" && it != "peer")
             .map(|it| format!("transport {it}")),
+        rows.iter()
+            .filter_map(|row| word(row, "buffers"))
+            .all_equal_value()
+            .ok()
+            .filter(|it| it == "registered")
+            .map(|it| it + " buffers"),
         (word(row, "in_place").as_deref() == Some("true")).then(|| "in place".into()),
     ];
     [row.case.clone()].into_iter().chain(details.into_iter().flatten()).join(", ")
@@ -50,13 +56,15 @@ pub fn extremes(rows: &[&Row], ceiling: impl Fn(&Row) -> Option<f64>) -> Option<
     ))
 }
 
-/// `auto`, or else the fastest of ours, against the fastest of NCCL's at each size.
+/// `auto`, or else the fastest of ours, against the fastest of NCCL's on the same kind of buffers.
 pub fn against_nccl(rows: &[&Row]) -> Option<String> {
-    let (theirs, mut ours): (Vec<&Row>, Vec<&Row>) =
+    let (mut theirs, mut ours): (Vec<&Row>, Vec<&Row>) =
         rows.iter().partition(|row| is_nccl(&row.variant));
     if ours.iter().any(|row| row.variant == "auto") {
         ours.retain(|row| row.variant == "auto");
     }
+    let registered = ours.first()?.is_registered();
+    theirs.retain(|row| row.is_registered() == registered);
     let who = ours.iter().map(|row| &*row.variant).all_equal_value().unwrap_or("the best of ours");
     let [ours, theirs] = [ours, theirs].map(|rows| {
         let times =

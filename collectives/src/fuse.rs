@@ -13,7 +13,7 @@ use crate::schedule::{Place, Schedule, Step};
 
 /// A chunk of some rank's input or output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(super) struct Cell {
+pub(crate) struct Cell {
     pub rank: usize,
     /// 0 for the input, 1 for the output.
     pub buffer: usize,
@@ -22,14 +22,14 @@ pub(super) struct Cell {
 
 /// The reduction of `sources`, stored to `targets`.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Job {
+pub(crate) struct Job {
     pub sources: Vec<Cell>,
     pub targets: Vec<Cell>,
 }
 
 /// When a message becomes a load.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Loads {
+pub(crate) enum Loads {
     Never,
     UnlessStored,
     WheneverPossible,
@@ -37,7 +37,7 @@ pub(super) enum Loads {
 
 /// One-shot or two-shot, if `schedule` has each rank compute what that does, in whatever order and
 /// under whatever name. Those two have kernels of their own for packets.
-pub(super) fn shape(schedule: &Schedule) -> Option<Algorithm> {
+pub(crate) fn shape(schedule: &Schedule) -> Option<Algorithm> {
     let (Schedule { collective, root, chunks, .. }, ranks) = (schedule, schedule.ranks.len());
     let results = |schedule: &Schedule| {
         let jobs = fuse(schedule, Loads::WheneverPossible, false)?;
@@ -57,7 +57,7 @@ pub(super) fn shape(schedule: &Schedule) -> Option<Algorithm> {
 }
 
 /// Each rank's jobs, if the schedule comes to jobs that can all run at once.
-pub(super) fn fuse(schedule: &Schedule, loads: Loads, in_place: bool) -> Option<Vec<Vec<Job>>> {
+pub(crate) fn fuse(schedule: &Schedule, loads: Loads, in_place: bool) -> Option<Vec<Vec<Job>>> {
     let mut steps: Vec<(usize, &Step)> = Vec::new();
     for (rank, lanes) in schedule.ranks.iter().enumerate() {
         let [lane] = &lanes[..] else { return None };
