@@ -12,7 +12,6 @@ from statistics import geometric_mean
 from typing import Any
 
 SHAPES = [(2, 32), (4, 32), (8, 16)]
-TYPES = ["float", "bfloat16"]
 COPIES = ["all-gather", "reduce-scatter", "all-to-all", "broadcast"]
 NCCL = ["nccl", "nccl-ring", "nccl-tree", "nccl-symmetric"]
 # The buffers, a collective, ours, and theirs. On each side the fastest at each size counts.
@@ -33,21 +32,15 @@ SHARED = {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
 MODEL = ["--width=1024", "--depth=8", "--context=256", "--batch=32", "--steps=50", "--devices=0"]
 PEER = Path(__file__).parent / "peers/pytorch_train.py"
 
-# Microseconds by collective, type and variant, and then by size.
-Times = dict[tuple[str, str, str], dict[int, float]]
+# Microseconds by collective and variant, and then by size.
+Times = dict[tuple[str, str], dict[int, float]]
 
 
 def race(gpulab: str, buffers: str, ranks: int, blocks: int, path: Path) -> None:
     """Run every pair for one kind of buffers and one shape."""
     command = [gpulab, "collective", ",".join(["all-reduce", *COPIES]), "--devices=0"]
     command += [f"--ranks={ranks}", f"--blocks={blocks}", "--place=out", f"--json={path}"]
-    command += [
-        "-d",
-        ",".join(TYPES),
-        "--algo",
-        ",".join(VARIANTS[buffers]),
-        f"--buffers={buffers}",
-    ]
+    command += ["--algo", ",".join(VARIANTS[buffers]), f"--buffers={buffers}"]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
 
@@ -56,7 +49,7 @@ def read(path: Path) -> Times:
     times: Times = defaultdict(dict)
     for row in json.loads(path.read_text())["results"]:
         if row["status"] == "ok":
-            times[row["case"], row["type"], row["variant"]][row["bytes"]] = row["time_us"]
+            times[row["case"], row["variant"]][row["bytes"]] = row["time_us"]
     return times
 
 
@@ -71,19 +64,19 @@ def heading(*names: str) -> None:
     print("|" + "---|" * len(names) + "--:|" * len(SHAPES))
 
 
-def cell(times: Times, collective: str, kind: str, ours: list[str], theirs: list[str]) -> str:
+def cell(times: Times, collective: str, ours: list[str], theirs: list[str]) -> str:
     """Set the fastest of `theirs` against the fastest of `ours`, at each size."""
 
     def fastest(variants: list[str], size: int) -> float:
-        sweeps = (times[collective, kind, variant] for variant in variants)
+        sweeps = (times[collective, variant] for variant in variants)
         return min(sweep[size] for sweep in sweeps if size in sweep)
 
-    sizes = times[collective, kind, ours[0]]
+    sizes = times[collective, ours[0]]
     return summary([fastest(theirs, size) / fastest(ours, size) for size in sizes])
 
 
 def collectives(gpulab: str, folder: Path) -> None:
-    """Print a line for each pair and type."""
+    """Print a line for each pair."""
     runs = defaultdict(list)
     for buffers in VARIANTS:
         for ranks, blocks in SHAPES:
@@ -92,12 +85,11 @@ def collectives(gpulab: str, folder: Path) -> None:
                 race(gpulab, buffers, ranks, blocks, path)
             runs[buffers].append(read(path))
 
-    heading("Buffers", "Collective", "Ours", "Against", "Type")
+    heading("Buffers", "Collective", "Ours", "Against")
     for buffers, collective, ours, theirs in PAIRS:
         names = [" or ".join(ours), "NCCL's best" if theirs == NCCL else theirs[0]]
-        for kind in TYPES:
-            cells = [cell(times, collective, kind, ours, theirs) for times in runs[buffers]]
-            print("|", " | ".join([buffers, collective, *names, kind, *cells]), "|")
+        cells = [cell(times, collective, ours, theirs) for times in runs[buffers]]
+        print("|", " | ".join([buffers, collective, *names, *cells]), "|")
 
 
 def nccl_tests(gpulab: str, folder: Path) -> None:
