@@ -1,5 +1,6 @@
 //! NCCL's result codes, and the words that go with the last failure.
 
+use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_int};
 use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
@@ -31,8 +32,13 @@ pub struct Failure {
     pub why: Option<String>,
 }
 
-/// The words of the last failure. Callers keep a pointer to them, so they never move.
+/// The words of the last failure on any thread.
 static LAST: Mutex<[u8; 1024]> = Mutex::new([0; 1024]);
+
+thread_local! {
+    /// This thread's copy, to which callers keep a pointer, and whether the failure was its own.
+    static SEEN: RefCell<([u8; 1024], bool)> = const { RefCell::new(([0; 1024], false)) };
+}
 
 /// Returns an invalid argument unless a condition holds.
 macro_rules! require {
@@ -60,6 +66,7 @@ impl Failure {
         }
         last.fill(0);
         last[..kept.len()].copy_from_slice(kept);
+        SEEN.set((*last, true));
         self.status
     }
 }
@@ -92,10 +99,14 @@ pub fn caught<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// The words of the last failure, unless that was the real NCCL's or there was none.
+/// The words of this thread's last failure, or else of any thread's, unless that was the real NCCL's.
 pub fn last() -> Option<*const c_char> {
-    let last = lock(&LAST);
-    (last[0] != 0).then_some(last.as_ptr().cast())
+    SEEN.with_borrow_mut(|(words, is_own)| {
+        if !*is_own {
+            *words = *lock(&LAST);
+        }
+        (words[0] != 0).then_some(words.as_ptr().cast())
+    })
 }
 
 pub fn describe(status: Status) -> &'static CStr {

@@ -126,8 +126,11 @@ static void collectives(Rank *r) {
 }
 
 static void refusals(Rank *r) {
-  REQUIRE(ncclAllReduce(r->input, r->output, 1, 12, SUM, r->comm, 0) == INVALID_ARGUMENT);
-  REQUIRE(strstr(ncclGetLastError(0), "there is no type 12"));
+  char own[32];
+  sprintf(own, "there is no type %d", 12 + r->rank);
+  REQUIRE(ncclAllReduce(r->input, r->output, 1, 12 + r->rank, SUM, r->comm, 0) == INVALID_ARGUMENT);
+  meet();
+  REQUIRE(strstr(ncclGetLastError(0), own));
   REQUIRE(ncclAllReduce(r->input, r->output, 1, FLOAT, 9, r->comm, 0) == INVALID_ARGUMENT);
   REQUIRE(ncclAllReduce(0, r->output, 1, FLOAT, SUM, r->comm, 0) == INVALID_ARGUMENT);
   REQUIRE(ncclSend(r->input, 1, FLOAT, ranks, r->comm, 0) == INVALID_ARGUMENT);
