@@ -21,7 +21,7 @@ build() {
       gpulab)
         install --strip "$program" "${program%/*}/deps/libgpulab_nccl.so" "$1"
         ;;
-      gpu_* | gpulab_collectives-*) install --strip "$program" "$1/test-${program##*/}" ;;
+      gpu_* | gpulab-* | gpulab_collectives-*) install --strip "$program" "$1/test-${program##*/}" ;;
     esac
   done < <(sed -nE 's/.*"executable":"([^"]+)".*/\1/p' <<<"$built")
 }

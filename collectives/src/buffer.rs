@@ -6,8 +6,8 @@ use crate::Result;
 use crate::device::Memory;
 use crate::error::require;
 
-/// The same number of bytes on every rank, within reach of its peers. Calls on such *registered*
-/// buffers need no staging.
+/// The same number of bytes on every rank. Calls need no staging on a *registered* one, which is
+/// within reach of its peers.
 #[derive(Debug)]
 pub struct Buffer {
     /// Each rank's piece. Work that is queued on them holds them too.
@@ -63,30 +63,33 @@ impl Span<'_> {
 
 /// The buffers of one call.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Operands<'a> {
+pub enum Operands<'a> {
+    /// Two that do not overlap.
+    #[expect(missing_docs, reason = "the names say it")]
     Apart { input: Span<'a>, output: Span<'a> },
+    /// One, laid out as NCCL's in-place calls expect.
     InPlace(Span<'a>),
 }
 
 impl Operands<'_> {
     /// If peers may touch them: what all ranks must have in common to find each other's.
-    pub fn placement(self) -> Option<[(u64, usize); 2]> {
+    pub(crate) fn placement(self) -> Option<[(u64, usize); 2]> {
         let of = |span: Span| Some((span.buffer.number?, span.offset));
         Some([of(self.spans()[0])?, of(self.spans()[1])?])
     }
 
-    pub fn spans(&self) -> [Span<'_>; 2] {
+    pub(crate) fn spans(&self) -> [Span<'_>; 2] {
         match *self {
             Self::Apart { input, output } => [input, output],
             Self::InPlace(both) => [both; 2],
         }
     }
 
-    pub fn in_place(self) -> bool {
+    pub(crate) fn in_place(self) -> bool {
         matches!(self, Self::InPlace(_))
     }
 
-    /// Where `rank`'s input and output start.
+    /// Where `rank`'s input and output start, where a part of a buffer has `part_bytes`.
     pub fn addresses(
         self,
         collective: crate::Collective,

@@ -7,11 +7,13 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
+use gpulab_runtime::nccl;
 
-use crate::bootstrap::lock;
 use crate::buffer::Operands;
+use crate::device::{Kernels, Memory};
 use crate::error::require;
 use crate::group::Group;
+use crate::lock;
 use crate::{Buffer, Config, Error, Plan, Result, Span, Spec};
 
 /// Ranks that run collectives together: all in this process, or one in each
@@ -28,6 +30,10 @@ impl Communicator {
     pub fn new(config: Config) -> Result<Self> {
         let group = Group::new(&config)?;
         group.first().report();
+        if !group.is_whole() {
+            // For `Rank::line_up`.
+            group.load(&[Kernels::Float])?;
+        }
         Ok(Self { group })
     }
 
@@ -46,9 +52,47 @@ impl Communicator {
         self.group.first().fabric.grid.blocks
     }
 
-    /// Allocates `bytes` of zeros on every rank.
+    /// Into how many islands our kernels join the ranks. NCCL joins the islands.
+    pub fn islands(&self) -> usize {
+        self.group.first().fabric.islands.len()
+    }
+
+    /// Allocates `bytes` of zeros on every rank, registered.
     pub fn alloc(&self, bytes: usize) -> Result<Buffer> {
         self.group.alloc(bytes)
+    }
+
+    /// The same as ordinary memory, which no peer touches or can reach.
+    pub fn alloc_ordinary(&self, bytes: usize) -> Result<Buffer> {
+        self.group.alloc_private(bytes)
+    }
+
+    /// Allocates `bytes` by `ncclMemAlloc`, and registers them with NCCL for as long as the
+    /// communicator lasts, as a `symmetric` window or not. Also gives whether NCCL took them.
+    ///
+    /// # Safety
+    /// No call goes to NCCL once the buffer has been dropped.
+    pub unsafe fn alloc_for_nccl(
+        &mut self,
+        bytes: usize,
+        symmetric: bool,
+    ) -> Result<(Buffer, bool)> {
+        let group = &self.group;
+        group.start_nccl()?;
+        let gpu = |rank| &group.gpus[rank - group.local.start];
+        let buffer =
+            group.buffer(bytes, |rank| Ok(Memory::Nccl(nccl::Memory::new(gpu(rank), bytes)?)))?;
+        let taken = group.each(|rank| {
+            let (endpoint, memory) = (group.endpoint(rank), &buffer.memories[rank]);
+            crate::plan::nccl::with(endpoint, endpoint.bootstrap.nccl(), None, |nccl, _| {
+                match memory {
+                    Memory::Nccl(memory) if symmetric => nccl.register_window(memory),
+                    Memory::Nccl(memory) => nccl.register(memory),
+                    _ => Ok(false),
+                }
+            })
+        })?;
+        Ok((buffer, !group.everyone(taken)?.contains(&false)))
     }
 
     /// Prepares a collective for calls of any size: verifies its schedules and loads its kernels.
@@ -117,7 +161,8 @@ impl<'a> Rank<'a> {
         self.enqueue(plan, Operands::InPlace(data), count)
     }
 
-    fn enqueue(&mut self, plan: &Plan, operands: Operands, count: usize) -> Result<()> {
+    /// Either of those.
+    pub fn enqueue(&mut self, plan: &Plan, operands: Operands, count: usize) -> Result<()> {
         self.hold(&plan.routes);
         operands.spans().iter().for_each(|span| self.hold(&span.buffer.memories));
         plan.run(self.group, self.index, operands, count)?;
@@ -133,6 +178,17 @@ impl<'a> Rank<'a> {
     /// Waits for its queued work.
     pub fn synchronize(&mut self) -> Result<()> {
         self.group.synchronize(self.index)
+    }
+
+    /// Waits until every rank's thread has come here, but not for its queued work.
+    pub fn barrier(&mut self) -> Result<()> {
+        self.group.barrier(self.index)
+    }
+
+    /// Holds its stream until every rank's has come as far. The host does not wait. It is for ranks
+    /// that are processes, and does nothing otherwise.
+    pub fn line_up(&mut self) -> Result<()> {
+        if self.group.is_whole() { Ok(()) } else { self.group.endpoint(self.index).line_up() }
     }
 
     /// Waits for its queued work, and then gives every rank's `values`, by rank. All ranks must

@@ -6,30 +6,13 @@ use gpulab_kernels::collective::MAX_GPU_RANKS;
 use gpulab_runtime::{Gpu, GpuInfo};
 use gpulab_topology::Topology;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 
 use crate::error::require;
 use crate::schedule::MAX_RANKS;
-use crate::{Process, Result, UniqueId};
+use crate::{Process, Result, Transport, UniqueId};
 
 /// The most ranks on one GPU: as many as it has hardware queues by default.
 const MAX_SHARING: usize = 8;
-
-/// How data travels between GPUs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[derive(strum::Display, strum::EnumString, strum::VariantNames)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
-pub enum Transport {
-    /// By peer access where a pair has it, and otherwise through the host.
-    #[default]
-    Auto,
-    /// By peer access, which every pair must have.
-    Peer,
-    /// Through pinned host memory. Between processes, that is left to NCCL.
-    Host,
-}
 
 /// The settings of a [`Comm`](crate::Comm) or a [`Communicator`](crate::Communicator).
 #[derive(Clone, Debug)]
@@ -169,8 +152,30 @@ impl Config {
         Ok(())
     }
 
+    /// One block count for all ranks. Their kernels wait for each other, so all blocks must be resident
+    /// at once, and each takes the registers of a whole SM.
+    #[doc(hidden)]
+    pub fn blocks_on(&self, gpus: &[&GpuInfo]) -> Result<u32> {
+        let sharing =
+            |gpu: &GpuInfo| gpus.iter().filter(|other| other.uuid == gpu.uuid).count() as u32;
+        let Some(fullest) = gpus.iter().min_by_key(|gpu| gpu.sms / sharing(gpu)) else {
+            return Ok(1);
+        };
+        let (ordinal, sms, ranks) = (fullest.ordinal, fullest.sms, sharing(fullest));
+        let blocks = self.blocks.unwrap_or((sms / ranks).clamp(1, self.usual_blocks));
+        require!(blocks > 0, "a rank needs at least one block");
+        require!(
+            blocks <= sms / ranks,
+            "{ranks} ranks x {blocks} blocks do not fit at once on the {sms} SMs of GPU {ordinal}; \
+         use at most {} blocks, or fewer ranks",
+            sms / ranks
+        );
+        Ok(blocks)
+    }
+
     /// Each rank's GPU, out of all that there are.
-    pub(crate) fn gpus_among<'a>(&self, all: &'a [GpuInfo]) -> Result<Vec<&'a GpuInfo>> {
+    #[doc(hidden)]
+    pub fn gpus_among<'a>(&self, all: &'a [GpuInfo]) -> Result<Vec<&'a GpuInfo>> {
         self.check_ranks()?;
         let missing = |ordinal| gpulab_runtime::Error::NoSuchGpu { ordinal, count: all.len() };
         Ok(self

@@ -12,11 +12,13 @@ use itertools::Itertools;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::bootstrap::{Bootstrap, lock};
+use crate::bootstrap::Bootstrap;
 use crate::config::Others;
 use crate::device::{Cpu, Cuda, Device, Kernels, Memory};
-use crate::endpoint::{Endpoint, Watch};
+use crate::endpoint::Endpoint;
 use crate::error::require;
+use crate::lock;
+use crate::watch::Watch;
 use crate::{Buffer, Config, Error, Result, Span};
 
 pub(crate) struct Group {

@@ -27,36 +27,36 @@
 //! The same code runs with one process for each GPU, on any number of nodes: see [`Process`].
 //! [`schedule`] is for writing an algorithm of your own, and [`algorithms`] has the built-in ones.
 
-pub mod algorithms;
 mod bootstrap;
 mod buffer;
-mod collective;
 mod comm;
 mod communicator;
 mod config;
 mod device;
 mod endpoint;
 mod error;
-mod fuse;
 mod group;
-pub mod model;
 mod plan;
 mod process;
-#[doc(hidden)]
-pub mod race;
-pub mod schedule;
 #[cfg(test)]
 mod tests;
 mod types;
+mod watch;
 
 pub use bootstrap::UniqueId;
-pub use buffer::{Buffer, Span};
-pub use collective::Collective;
+pub use buffer::{Buffer, Operands, Span};
 pub use comm::{Call, Comm, Message, Monitor};
 pub use communicator::{Communicator, Rank};
-pub use config::{Config, Transport};
+pub use config::Config;
 pub use error::{Error, Result};
 pub use gpulab_kernels::collective::reduce::Scalar;
+#[doc(inline)]
+pub use gpulab_schedule::{Collective, Transport, algorithms, model, schedule};
 pub use plan::{Choice, Method, Plan, Rule, Spec};
 pub use process::Process;
 pub use types::{DataType, Operator};
+
+/// Locks what a panic elsewhere cannot have left half changed.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -48,7 +48,8 @@ impl DataType {
         }
     }
 
-    pub(crate) fn reduction(self, operator: Operator, ranks: usize) -> Reduction {
+    #[doc(hidden)]
+    pub fn reduction(self, operator: Operator, ranks: usize) -> Reduction {
         Reduction::new(self.element(), operator.on_device(), ranks as u16)
     }
 }
@@ -84,4 +85,9 @@ impl Operator {
             Self::Avg => reduce::Operator::Avg,
         }
     }
+}
+
+/// A copy is the same for every type, so all share one set of kernels.
+pub(crate) fn copying() -> Reduction {
+    DataType::Float.reduction(Operator::Sum, 1)
 }

@@ -15,6 +15,7 @@ mod output;
 mod pasted;
 mod pattern;
 mod progress;
+mod race;
 mod redact;
 mod results;
 mod session;

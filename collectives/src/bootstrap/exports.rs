@@ -36,16 +36,10 @@ pub(super) struct Exports {
 
 /// A piece that other processes have opened.
 #[derive(Debug)]
-pub(crate) struct Exported {
+struct Exported {
     memory: Memory,
     number: u64,
     bootstrap: Arc<Bootstrap>,
-}
-
-impl Exported {
-    pub fn address(&self) -> u64 {
-        self.memory.address()
-    }
 }
 
 impl Drop for Exported {
@@ -81,8 +75,10 @@ impl Bootstrap {
         let handle = exports.and_then(|gpu| IpcHandle::of(gpu, own.address(), bytes).ok());
         if gpu.is_some() {
             lock(&self.exports).live.insert(number);
-            own =
-                Memory::Exported(Exported { memory: own, number, bootstrap: self.clone() }.into());
+            own = Memory::Borrowed {
+                address: own.address(),
+                _owner: Box::new(Exported { memory: own, number, bootstrap: self.clone() }),
+            };
         }
         let key = KEYS.fetch_add(1, Relaxed);
         lock(&OFFERED).insert(key, own.into());

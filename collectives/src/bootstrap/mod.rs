@@ -13,7 +13,7 @@ mod nccl;
 mod sockets;
 mod unique_id;
 
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
 
 use gpulab_runtime::{Gpu, GpuInfo};
@@ -22,21 +22,16 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::board::Board;
-pub(crate) use self::exports::Exported;
 use self::exports::Exports;
 use self::line::Line;
 pub(crate) use self::nccl::Nccl;
 use self::sockets::Sockets;
 pub use self::unique_id::UniqueId;
-use crate::endpoint::Watch;
 use crate::error::require;
+use crate::lock;
 use crate::schedule::MAX_RANKS;
+use crate::watch::Watch;
 use crate::{Error, Result};
-
-/// Locks what a panic elsewhere cannot have left half changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// One rank's way to the others' hosts.
 #[derive(Debug)]

@@ -22,10 +22,11 @@ use self::pipes::Pipes;
 use crate::bootstrap::Bootstrap;
 use crate::buffer::Operands;
 use crate::device::{Kernels, Memory};
-use crate::endpoint::{Endpoint, Watch};
+use crate::endpoint::Endpoint;
 use crate::error::require;
 use crate::group::Group;
 use crate::plan::{self, Request};
+use crate::watch::Watch;
 use crate::{Buffer, Choice, Collective, Config, DataType, Error, Plan, Result, Span, Spec};
 
 /// One rank of a communicator, as `ncclComm_t` is.

@@ -8,7 +8,7 @@ use super::call::MOST_BYTES;
 use crate::device::{Blocks, Launch, Memory, Work};
 use crate::endpoint::{Endpoint, Grid, Kind};
 use crate::error::require;
-use crate::{Error, Result, plan};
+use crate::{Error, Result};
 
 /// The most that a rank's pipes take.
 const PIPES_BYTES: u64 = 32 << 20;
@@ -115,7 +115,7 @@ impl Pipes {
             team_shift: (grid.threads / in_block).ilog2(),
         };
         Launch {
-            seat: endpoint.seat(plan::copying(), 0),
+            seat: endpoint.seat(crate::types::copying(), 0),
             links: &self.links,
             shape: Blocks {
                 count: teams.div_ceil(in_block),

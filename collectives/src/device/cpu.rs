@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use gpulab_kernels::collective::any::Any;
-use gpulab_kernels::collective::pattern::Pattern;
 use gpulab_kernels::collective::reduce::{SumBf16, SumF16, SumF32};
 use gpulab_runtime::Stream;
 
 use super::memory::Heap;
-use super::{Blocks, Device, Kernels, Launch, Memory, threads};
+use super::{Device, Kernels, Launch, Memory, threads};
 use crate::Result;
 
 pub(crate) struct Cpu;
@@ -50,19 +49,6 @@ impl Device for Cpu {
                 _ => launch.run::<_, Any>(thread),
             }
         });
-        Ok(())
-    }
-
-    unsafe fn pattern(&self, pattern: Pattern) -> Result<()> {
-        // SAFETY: the caller vouches for the pattern.
-        threads::launch(Blocks { count: 1, threads: 1, shared_bytes: 0 }, &|thread| unsafe {
-            pattern.run(thread)
-        });
-        Ok(())
-    }
-
-    fn dawdle(&self, duration: Duration) -> Result<()> {
-        std::thread::sleep(duration);
         Ok(())
     }
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 
-use gpulab_kernels::collective::pattern::Pattern;
 use gpulab_kernels::collective::{self as kernels, MAX_GPU_RANKS, direct, p2p, staged};
 use gpulab_runtime::{Argument, DeviceMemory, Gpu, Kernel, Module, PinnedMemory, Shape, Stream};
 use itertools::Itertools;
@@ -12,7 +11,7 @@ use strum::EnumCount;
 
 use super::{Blocks, Device, Kernels, Launch, Memory, Work};
 use crate::Result;
-use crate::bootstrap::lock;
+use crate::lock;
 
 /// The kernels of one module, by name.
 type Loaded = Vec<(&'static str, Kernel)>;
@@ -47,8 +46,7 @@ fn shared_module(gpu: &Gpu, set: Kernels) -> Result<Arc<Loaded>> {
 
 fn load_module(gpu: &Gpu, set: Kernels) -> Result<Loaded> {
     let names = match set {
-        Kernels::Pattern => &["pattern", "dawdle"][..],
-        Kernels::P2p => &["send_recv"],
+        Kernels::P2p => &["send_recv"][..],
         _ => &["by_packets", "by_queues", "one_shot", "two_shot", "staged", "direct"],
     };
     let (ptx, starts_early) = match (set, gpu.info().compute_capability.0) {
@@ -60,7 +58,6 @@ fn load_module(gpu: &Gpu, set: Kernels) -> Result<Loaded> {
         (Kernels::Half, _) => (kernels::HALF, false),
         (Kernels::Any, _) => (kernels::ANY, false),
         (Kernels::P2p, _) => (kernels::P2P, false),
-        (Kernels::Pattern, _) => (kernels::PATTERN, false),
     };
     let module = Module::load(gpu, ptx)?;
     let fetch = |&name| {
@@ -127,22 +124,6 @@ impl Device for Cuda {
                 start(Kernels::P2p, "send_recv", &[call, &padded::<{ p2p::TABLE_WORDS }>(table)])
             }
         }
-    }
-
-    unsafe fn pattern(&self, pattern: Pattern) -> Result<()> {
-        const THREADS: u32 = 256;
-        let most = u64::from(8 * self.stream.gpu().info().sms);
-        let blocks = pattern.elements.div_ceil(THREADS.into()).clamp(1, most) as u32;
-        let kernel = self.kernel(Kernels::Pattern, "pattern");
-        // SAFETY: this is the kernel's parameter, and the caller vouches for its value.
-        Ok(unsafe { self.stream.launch(kernel, Shape::line(blocks, THREADS), &[&pattern]) }?)
-    }
-
-    fn dawdle(&self, duration: Duration) -> Result<()> {
-        let (kernel, nanoseconds) =
-            (self.kernel(Kernels::Pattern, "dawdle"), duration.as_nanos() as u64);
-        // SAFETY: this is the kernel's parameter, and it touches no memory.
-        Ok(unsafe { self.stream.launch(kernel, Shape::line(1, 1), &[&nanoseconds]) }?)
     }
 }
 

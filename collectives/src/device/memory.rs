@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use gpulab_runtime::{DeviceMemory, IpcMemory, PinnedMemory, nccl};
 
-use crate::bootstrap::Exported;
 use crate::{Error, Result};
 
 #[derive(Debug)]
@@ -16,15 +15,13 @@ pub(crate) enum Memory {
     Pinned(PinnedMemory),
     Nccl(nccl::Memory),
     Heap(Heap),
-    /// The caller's, with whatever keeps it alive.
+    /// The caller's, or ours and open to other processes, with whatever keeps it alive.
     Borrowed {
         address: u64,
         _owner: Box<dyn Any + Send + Sync>,
     },
     /// Held by every rank of this process that uses it.
     Shared(Arc<Self>),
-    /// Ours, and open to other processes.
-    Exported(Box<Exported>),
     /// Another process's, and open to us.
     Imported(IpcMemory),
     /// Another process's, and out of reach.
@@ -40,7 +37,6 @@ impl Memory {
             Self::Heap(memory) => memory.start.as_ptr() as u64,
             Self::Borrowed { address, .. } => *address,
             Self::Shared(memory) => memory.address(),
-            Self::Exported(memory) => memory.address(),
             Self::Imported(memory) => memory.address(),
             Self::Elsewhere => 0,
         }

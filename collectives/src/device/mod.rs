@@ -14,7 +14,6 @@ use gpulab_kernels::collective::call::Seat;
 use gpulab_kernels::collective::direct::Direct;
 use gpulab_kernels::collective::executor::Run;
 use gpulab_kernels::collective::p2p::SendRecv;
-use gpulab_kernels::collective::pattern::Pattern;
 use gpulab_kernels::collective::reduce::{Element, Operator, Reducer, Reduction};
 use gpulab_kernels::collective::shots::Shot;
 use gpulab_kernels::collective::staged::Staged;
@@ -47,15 +46,6 @@ pub(crate) trait Device: Send + Sync {
     /// # Safety
     /// That kernel's conditions hold until it has finished.
     unsafe fn launch(&self, launch: &Launch, stream: Option<&Stream>) -> Result<()>;
-
-    /// Fills, poisons or checks a buffer.
-    ///
-    /// # Safety
-    /// As for [`Pattern::run`], until it has finished.
-    unsafe fn pattern(&self, pattern: Pattern) -> Result<()>;
-
-    /// Does nothing for a while.
-    fn dawdle(&self, duration: Duration) -> Result<()>;
 }
 
 /// A set of kernels that is loaded as one.
@@ -66,7 +56,6 @@ pub(crate) enum Kernels {
     Half,
     Any,
     P2p,
-    Pattern,
 }
 
 impl Kernels {

@@ -10,7 +10,6 @@ use itertools::{Itertools, iproduct};
 use crate::algorithms::Wiring;
 use crate::bootstrap::Bootstrap;
 use crate::device::Memory;
-use crate::error::require;
 use crate::schedule::MAX_LANES;
 use crate::{Config, Error, Result, Transport};
 
@@ -69,7 +68,7 @@ impl Fabric {
         };
         let own = all.iter().enumerate().map(reach).collect::<Result<Vec<_>>>();
         let own = bootstrap
-            .all_ok(own.and_then(|own| Ok((own, blocks(&all, config)?))), config.meeting())?;
+            .all_ok(own.and_then(|own| Ok((own, config.blocks_on(&all)?))), config.meeting())?;
         let (reaches, counts): (Vec<_>, Vec<_>) =
             bootstrap.share(&own, config.meeting())?.into_iter().unzip();
         let blocks = counts.into_iter().fold(own.1, u32::min);
@@ -175,21 +174,4 @@ fn topology(
     let probed = || probes.then(|| PROBED.get_or_init(|| gpulab_topology::probe(&[])).clone());
     let own = (bootstrap.rank == island[0]).then(|| config.topology.clone().or_else(probed));
     Ok(bootstrap.share(&own.flatten(), config.meeting())?.swap_remove(island[0]))
-}
-
-/// One block count for all ranks. Their kernels wait for each other, so all blocks must be resident
-/// at once, and each takes the registers of a whole SM.
-pub(crate) fn blocks(gpus: &[&GpuInfo], config: &Config) -> Result<u32> {
-    let sharing = |gpu: &GpuInfo| gpus.iter().filter(|other| other.uuid == gpu.uuid).count() as u32;
-    let Some(fullest) = gpus.iter().min_by_key(|gpu| gpu.sms / sharing(gpu)) else { return Ok(1) };
-    let (ordinal, sms, ranks) = (fullest.ordinal, fullest.sms, sharing(fullest));
-    let blocks = config.blocks.unwrap_or((sms / ranks).clamp(1, config.usual_blocks));
-    require!(blocks > 0, "a rank needs at least one block");
-    require!(
-        blocks <= sms / ranks,
-        "{ranks} ranks x {blocks} blocks do not fit at once on the {sms} SMs of GPU {ordinal}; \
-         use at most {} blocks, or fewer ranks",
-        sms / ranks
-    );
-    Ok(blocks)
 }

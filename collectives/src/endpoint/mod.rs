@@ -6,7 +6,6 @@
 mod fabric;
 mod programs;
 mod scratch;
-mod watch;
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -17,14 +16,15 @@ use gpulab_kernels::collective::direct::{self, Direct};
 use gpulab_kernels::collective::reduce::Reduction;
 use gpulab_runtime::{Order, Stream};
 
-pub(crate) use self::fabric::{Fabric, Grid, Kind, blocks};
+pub(crate) use self::fabric::{Fabric, Grid, Kind};
 use self::programs::Arena;
 pub(crate) use self::programs::Program;
 pub(crate) use self::scratch::Scratch;
-pub(crate) use self::watch::Watch;
-use crate::bootstrap::{Bootstrap, Nccl, lock};
+use crate::bootstrap::{Bootstrap, Nccl};
 use crate::device::{Blocks, Device, Launch, Memory, Work};
 use crate::error::require;
+use crate::lock;
+use crate::watch::Watch;
 use crate::{Config, Error, Result};
 
 /// How long the check of the links waits for a peer's flag.
@@ -178,7 +178,7 @@ impl Endpoint {
         let launch = Launch {
             seat: Seat {
                 timeout_ns: nanoseconds(timeout),
-                ..self.seat(crate::plan::copying(), direct::TICKS)
+                ..self.seat(crate::types::copying(), direct::TICKS)
             },
             links: &self.scratch.links[self.seat],
             shape: Blocks { count: 1, threads: self.fabric.grid.threads, shared_bytes: 0 },

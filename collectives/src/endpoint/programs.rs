@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Endpoint;
 use crate::Result;
-use crate::bootstrap::lock;
 use crate::device::Memory;
+use crate::lock;
 
 const PAGE_BYTES: usize = 256 << 10;
 

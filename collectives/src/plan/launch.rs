@@ -16,7 +16,7 @@ use crate::Collective;
 use crate::algorithms::Algorithm;
 use crate::device::{Blocks, Launch, Work};
 use crate::endpoint::Grid;
-use crate::fuse::Job;
+use gpulab_schedule::lower::fuse::Job;
 
 /// Up to this size, the direct kernel does a rank's jobs side by side, so that they cost one trip
 /// to memory between them. Above it they go one after another, which divides the work evenly.

@@ -32,6 +32,7 @@ use crate::device::Kernels;
 use crate::endpoint::Endpoint;
 use crate::error::require;
 use crate::group::Group;
+use crate::types::copying;
 use crate::{DataType, Error, Operator, Result};
 
 /// A collective that is ready to run, at any size, on the communicator that made it.
@@ -65,11 +66,6 @@ impl Part<'_> {
         let between = if parts > 1 { self.extent.part_bytes } else { 0 };
         (self.own[0] | self.own[1] | between).is_multiple_of(PACK)
     }
-}
-
-/// A copy is the same for every type, so all share one set of kernels.
-pub(crate) fn copying() -> Reduction {
-    DataType::Float.reduction(Operator::Sum, 1)
 }
 
 fn not_in_place() -> Error {
@@ -113,8 +109,10 @@ impl Plan {
     fn among(group: &Group, spec: Spec, wiring: &Wiring) -> Result<Self> {
         let (collective, ranks) = (spec.collective, wiring.ranks());
         let rules = rules::of(&spec, &group.first().fabric, wiring)?;
-        if let Source::Nccl = spec.source {
-            nccl::prepare(group, &spec)?;
+        match spec.source {
+            Source::Nccl { connects: true } => nccl::prepare(group, &spec)?,
+            Source::Nccl { connects: false } => group.start_nccl()?,
+            _ => {}
         }
         let mut routes = Vec::new();
         let needs = |rule: &Rule| (rule.choice.algorithm, rule.choice.method == Method::Nccl);
@@ -141,15 +139,15 @@ impl Plan {
     }
 
     /// The same plan on at most `blocks` blocks.
-    pub(crate) fn with_blocks(mut self, blocks: u32) -> Self {
+    pub fn with_blocks(mut self, blocks: u32) -> Self {
         self.rules.iter_mut().for_each(|rule| rule.choice.blocks = blocks);
         self
     }
 
     /// How it would run a call. `None` if that is up to NCCL.
-    pub(crate) fn choice(&self, operands: Operands, count: usize) -> Result<Option<Choice>> {
+    pub fn choice(&self, operands: Operands, count: usize) -> Result<Option<Choice>> {
         let extent = self.checked(operands, count)?.extent();
-        if let Source::Nccl = self.spec.source {
+        if let Source::Nccl { .. } = self.spec.source {
             return Ok(None);
         }
         match self.choose(extent)? {
@@ -233,7 +231,7 @@ impl Plan {
         in_place: bool,
     ) -> Result<Option<Choice>> {
         let Request { data_type, operator, count, operands, .. } = request;
-        if let Source::Nccl = self.spec.source {
+        if let Source::Nccl { .. } = self.spec.source {
             let spec = Spec { data_type, operator, ..self.spec.clone() };
             // SAFETY: the caller vouches for the buffers. NCCL orders its calls by itself.
             return unsafe { nccl::enqueue(endpoint, stream, &spec, own, count) }.map(|()| None);

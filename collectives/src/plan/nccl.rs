@@ -93,6 +93,7 @@ pub(crate) unsafe fn enqueue(
         Collective::SendRecv => {
             nccl::Collective::SendRecv { to: (rank + 1) % ranks, from: (rank + ranks - 1) % ranks }
         }
+        other => return Err(Error::Unsuited(format!("NCCL has no {other}"))),
     };
     // SAFETY: the caller vouches for the buffers.
     with(endpoint, endpoint.bootstrap.nccl(), stream, |nccl, stream| unsafe {

@@ -11,11 +11,11 @@ use super::channels::{Channels, Queues};
 use super::{Choice, Method, compile};
 use crate::algorithms::{Algorithm, Wiring};
 use crate::endpoint::{Endpoint, Fabric, Grid, Kind, Program};
-use crate::fuse::{Job, Loads, fuse, shape};
 use crate::group::Group;
-use crate::schedule::phases::Phases;
 use crate::schedule::{CHANNEL_DEPTH, Verified};
 use crate::{Collective, Error, Result};
+use gpulab_schedule::lower::fuse::{Job, Loads, fuse, shape};
+use gpulab_schedule::lower::phases::Phases;
 
 /// The shared memory that any GPU gives a block without being asked.
 const SHARED_BYTES: u32 = 48 << 10;

@@ -1,6 +1,6 @@
 //! Any schedule over NCCL's send and receive.
 //!
-//! The schedule runs in [rounds](crate::schedule::rounds): our direct kernel does a round's
+//! The schedule runs in [rounds](gpulab_schedule::lower::rounds): our direct kernel does a round's
 //! reductions and copies, with no peer to wait for, and one NCCL group carries its messages. Those
 //! wait in a staging buffer of fixed size, so chunks go through the schedule a slice at a time.
 
@@ -17,8 +17,8 @@ use super::{Choice, Part};
 use crate::device::{Blocks, Launch, Work};
 use crate::group::Group;
 use crate::schedule::Verified;
-use crate::schedule::rounds::{Cell, Reduce, Round, Rounds, Transfer};
 use crate::{Error, Result};
+use gpulab_schedule::lower::rounds::{Cell, Reduce, Round, Rounds, Transfer};
 
 /// The staging buffer starts with the direct kernel's counters, apart from those that the island's
 /// ranks keep in step.

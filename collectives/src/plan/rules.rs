@@ -13,8 +13,8 @@ use crate::algorithms::Algorithm::{self, Chain, Hierarchical, OneShot, Ring, Two
 use crate::algorithms::Wiring;
 use crate::endpoint::{Fabric, Kind};
 use crate::error::require;
-use crate::fuse::shape;
 use crate::{Collective, Error, Result};
+use gpulab_schedule::lower::fuse::shape;
 
 const KIB: u64 = 1024;
 const ANY: u64 = u64::MAX;
@@ -24,7 +24,7 @@ pub(super) fn of(spec: &Spec, fabric: &Fabric, wiring: &Wiring) -> Result<Vec<Ru
     let (collective, ranks) = (spec.collective, wiring.ranks());
     let apart = ranks > fabric.wiring.ranks();
     let mut rules = match &spec.source {
-        Source::Nccl => return Ok(Vec::new()),
+        Source::Nccl { .. } => return Ok(Vec::new()),
         Source::Auto(first) if apart => [&first[..], &across(spec, fabric, wiring)].concat(),
         Source::Auto(first) => [&first[..], &auto(fabric, collective)].concat(),
         Source::FixedOrder => fixed_order(fabric, collective),

@@ -78,7 +78,10 @@ pub(super) enum Source {
     FixedOrder,
     Algorithm(Algorithm),
     Schedule(Verified),
-    Nccl,
+    /// With whether planning has it connect the ranks.
+    Nccl {
+        connects: bool,
+    },
 }
 
 impl Spec {
@@ -122,7 +125,13 @@ impl Spec {
 
     /// Leaves the whole collective to NCCL, which must be on the library path as `libnccl.so`.
     pub fn nccl(self) -> Self {
-        Self { source: Source::Nccl, ..self }
+        Self { source: Source::Nccl { connects: true }, ..self }
+    }
+
+    /// The same, but NCCL connects the ranks in the first call of each size, as it does in other
+    /// programs. That call blocks, and cannot be captured.
+    pub fn nccl_unconnected(self) -> Self {
+        Self { source: Source::Nccl { connects: false }, ..self }
     }
 
     /// Uses one method at every size. A call that it cannot serve is
@@ -135,6 +144,13 @@ impl Spec {
     pub(crate) fn summary(&self) -> String {
         let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(format!("{self:?}"));
         format!("{} of {} (request {:08x})", self.collective, self.data_type, digest as u32)
+    }
+}
+
+impl Choice {
+    /// A rule that makes this choice for calls of up to `bytes`.
+    pub fn up_to(self, bytes: u64) -> Rule {
+        Rule { up_to: bytes, choice: self }
     }
 }
 

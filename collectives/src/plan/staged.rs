@@ -7,7 +7,7 @@ use gpulab_kernels::collective::{PACK, direct};
 use super::launch::Launcher;
 use crate::device::{Blocks, Work};
 use crate::endpoint::Endpoint;
-use crate::schedule::phases::{Cell, Job, Phases};
+use gpulab_schedule::lower::phases::{Cell, Job, Phases};
 
 /// The words of the table that one rank's phases take.
 pub(super) fn words(phases: &[Vec<Job>]) -> usize {

@@ -350,3 +350,43 @@ fn calls_outside_their_buffers_are_refused() {
             .contains("another communicator")
     );
 }
+
+#[test]
+fn mixed_calls_out_of_step_are_right() {
+    const LONGEST: usize = 2000;
+    let mut communicator = emulated(3);
+    let sum = || Spec::new(Collective::AllReduce, DataType::Float);
+    let specs = Algorithm::VARIANTS.iter().flat_map(|&algorithm| {
+        let spec = sum().algorithm(algorithm);
+        [spec.clone().method(Method::Queues), spec]
+    });
+    let staged = [Algorithm::OneShot, Algorithm::TwoShot]
+        .map(|it| sum().algorithm(it).method(Method::Staged));
+    let plans: Vec<_> = specs.chain(staged).map(|spec| communicator.plan(spec).unwrap()).collect();
+    let data = communicator.alloc(4 * LONGEST).unwrap();
+    let calls = |rank: &mut crate::Rank| -> crate::Result<()> {
+        // All ranks draw the same calls, and each its own delays.
+        let [mut together, mut alone] = [99, rank.index() as u64].map(fastrand::Rng::with_seed);
+        for call in 0..400 {
+            let scale = together.u32(..11);
+            let (count, plan) =
+                (together.usize(..=LONGEST >> scale), together.usize(..plans.len()));
+            let values = |times, plus| {
+                (call..call + count).map(|i| (i * times + plus) as f32).collect::<Vec<_>>()
+            };
+            rank.write(data.at(0), &values(1, rank.index()))?;
+            std::thread::sleep(std::time::Duration::from_micros(
+                alone.u64(..400).saturating_sub(350),
+            ));
+            let output = rank.run_in_place(&plans[plan], data.at(0), count);
+            if !matches!(output, Err(Error::Unsuited(_))) {
+                assert_eq!(
+                    output.and_then(|()| rank.read::<f32>(data.at(0), count))?,
+                    values(3, 3)
+                );
+            }
+        }
+        Ok(())
+    };
+    communicator.each_rank(calls).unwrap();
+}

@@ -130,8 +130,9 @@ kernel!(send_recv(messages: SendRecv, table: p2p::TABLE_WORDS) = run::<reduce::S
 #[cfg(module = "collective_pattern")]
 #[unsafe(no_mangle)]
 unsafe extern "ptx-kernel" fn pattern(pattern: Pattern) {
+    let first = Gpu.block() * Gpu.threads() + Gpu.index();
     // SAFETY: the host vouches for the launch.
-    unsafe { pattern.run(Gpu) }
+    unsafe { pattern.run(first.into(), (Gpu.blocks() * Gpu.threads()).into()) }
 }
 
 /// Holds a stream for a while, to put ranks out of step.

@@ -6,10 +6,10 @@
 
 use core::sync::atomic::{AtomicU64, Ordering};
 
+use super::Address;
 use super::call::stride;
 use super::fp8::Fp8;
 use super::reduce::{Bf16, Element, F16, Operator, Reduction, Short};
-use super::{Address, Thread};
 
 /// What to do with the expected values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,15 +53,13 @@ pub struct Pattern {
 }
 
 impl Pattern {
-    /// Does this thread's share.
+    /// Does every `step`th element from `first` on.
     ///
     /// # Safety
     /// The slots and the counter are valid and aligned, and nobody else is using them.
     #[inline(always)]
-    pub unsafe fn run(&self, thread: impl Thread) {
+    pub unsafe fn run(&self, first: u64, step: u64) {
         let width = self.reduction.element.bytes();
-        let first = u64::from(thread.block() * thread.threads() + thread.index());
-        let step = u64::from(thread.blocks() * thread.threads());
         // A floating-point average scales each input, and so rounds more than once.
         let slack = if self.is_float_average() && self.sources > 1 { 2 } else { 0 };
         let mut right = 0;
@@ -88,6 +86,16 @@ impl Pattern {
             unsafe { AtomicU64::from_ptr(self.right as *mut u64) }
                 .fetch_add(right, Ordering::Relaxed);
         }
+    }
+
+    /// Does all of it on this CPU thread.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    #[cfg(not(target_arch = "nvptx64"))]
+    pub unsafe fn run_on_host(&self) {
+        // SAFETY: the conditions are the same.
+        unsafe { self.run(0, 1) }
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use gpulab_collectives::{Transport, race};
+use gpulab_collectives::{Config, Transport};
 use gpulab_runtime::{GpuInfo, Timing};
 use gpulab_topology::Topology;
 use itertools::Itertools;
@@ -51,7 +51,13 @@ impl Field {
             "each process of a job has one GPU; leave out -g, and start a process for each"
         );
         let gpus = crew.roster.members.iter().map(|member| member.gpu.clone()).collect_vec();
-        let (blocks, transport) = (race::blocks_across(&gpus, args.blocks)?, args.transport);
+        let (blocks, transport) = (
+            args.blocks
+                .into_iter()
+                .fold(Config::host(1), Config::blocks)
+                .blocks_on(&gpus.iter().collect::<Vec<_>>())?,
+            args.transport,
+        );
         crew.record(session);
         crew.advice(transport).into_iter().for_each(|finding| session.find(finding));
         let (topology, crew) = (Some(topology), Some(crew));

@@ -10,7 +10,7 @@ mod variant;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use gpulab_collectives::{Communicator, Config, Error, Transport, race};
+use gpulab_collectives::{Communicator, Config, Error, Transport};
 use gpulab_runtime::GpuInfo;
 use gpulab_topology::Topology;
 use itertools::Itertools;
@@ -85,7 +85,8 @@ impl Field {
             .collect_vec();
         let config =
             if all.is_empty() { Config::host(ranks) } else { Config::gpus(ordinals.clone()) };
-        let blocks = race::blocks(&args.blocks.into_iter().fold(config, Config::blocks), all)?;
+        let config = args.blocks.into_iter().fold(config, Config::blocks);
+        let blocks = config.blocks_on(&config.gpus_among(all)?)?;
         let gpus = ordinals.iter().map(|&ordinal| all[ordinal].clone()).collect_vec();
         let topology = (!gpus.is_empty()).then(|| topology::live(session)).transpose()?;
         let (patience, fallback) = (Duration::from_secs(args.timeout), probe.err().flatten());

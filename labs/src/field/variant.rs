@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::race::Case;
 use gpulab_collectives::algorithms::Algorithm;
-use gpulab_collectives::race::Case;
 use gpulab_collectives::schedule::Schedule;
 use gpulab_collectives::{Collective, Error, Spec};
 use serde::{Deserialize, Serialize};

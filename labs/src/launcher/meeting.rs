@@ -1,7 +1,7 @@
 //! A job's first workers, which measure nothing: they compare terms, and find out who is where.
 
 use anyhow::Result;
-use gpulab_collectives::{Config, Transport, race};
+use gpulab_collectives::{Communicator, Config, Transport};
 use gpulab_runtime::GpuInfo;
 use serde::{Deserialize, Serialize};
 
@@ -83,7 +83,7 @@ pub fn work(job: Job) -> Result<()> {
     terms::agree(&process.share(&job.terms)?)?;
     let members = process.share(&job.own)?;
     let config = Config::process(process).transport(job.transport).patience(job.ticket.patience);
-    let islands = race::islands(&config).map_err(no_peer_access)?;
+    let islands = Communicator::new(config).map_err(no_peer_access)?.islands();
     reply(&Roster { members, nodes: process.nodes().to_vec(), islands });
     Ok(())
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use super::{UniqueId, lock};
-use crate::endpoint::Watch;
+use crate::watch::Watch;
 use crate::{Error, Result};
 
 /// How often the reader asks whether this rank's kernels have given up.

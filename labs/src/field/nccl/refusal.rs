@@ -1,6 +1,6 @@
 //! Where a baseline cannot be what its name says. NCCL would then fail, or run something else.
 
-use gpulab_collectives::race::Case;
+use crate::race::Case;
 use gpulab_collectives::{Collective, DataType, Operator, Transport};
 
 use super::{Library, configured};

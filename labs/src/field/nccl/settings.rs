@@ -1,7 +1,7 @@
 //! The environment and the buffers that make NCCL each of the baselines.
 
+use crate::race::Registration;
 use gpulab_collectives::Transport;
-use gpulab_collectives::race::nccl::Buffers;
 
 use crate::field::{Baseline, Field};
 use crate::launcher::Ticket;
@@ -21,14 +21,14 @@ pub fn configured(name: &str) -> Option<String> {
 }
 
 /// What `baseline` tells NCCL of its buffers. `register` is as nccl-tests' `-R`.
-pub fn buffers(baseline: Baseline, register: u8, field: &Field) -> Buffers {
+pub fn buffers(baseline: Baseline, register: u8, field: &Field) -> Registration {
     match baseline {
-        Baseline::Nccl if register == 2 => Buffers::Symmetric,
-        Baseline::NcclSymmetric => Buffers::Symmetric,
+        Baseline::Nccl if register == 2 => Registration::Symmetric,
+        Baseline::NcclSymmetric => Registration::Symmetric,
         // NCCL registers nothing with the switches for ranks that share a process.
-        Baseline::NcclNvls if field.crew.is_none() => Buffers::Plain,
-        _ if register == 0 => Buffers::Plain,
-        _ => Buffers::Registered,
+        Baseline::NcclNvls if field.crew.is_none() => Registration::None,
+        _ if register == 0 => Registration::None,
+        _ => Registration::Local,
     }
 }
 

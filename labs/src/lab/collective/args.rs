@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use crate::race::{Across, Settings};
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
-use gpulab_collectives::race::{Across, Settings};
 use gpulab_collectives::{Collective, DataType, Method, Operator, Transport};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};

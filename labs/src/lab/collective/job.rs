@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use crate::race::Registration;
+use crate::race::{self, Case, Harness, Numerics, Outcome, Pace, Settings};
 use anyhow::{Result, ensure};
-use gpulab_collectives::race::nccl::Buffers;
-use gpulab_collectives::race::{self, Case, Contender, Numerics, Outcome, Pace, Settings, Track};
 use gpulab_collectives::{
     Choice, Collective, Communicator, DataType, Error, Method, Plan, Rule, Spec,
 };
@@ -43,7 +43,7 @@ pub struct Heat {
     /// For `auto`: what tuning found.
     pub tuned: Vec<(Collective, DataType, Vec<Rule>)>,
     /// For NCCL: what to tell it of the buffers.
-    pub buffers: Buffers,
+    pub buffers: Registration,
     /// Whether to study each case's rounding too.
     pub numerics: bool,
 }
@@ -154,10 +154,10 @@ impl Heat {
         self.field.communicator()
     }
 
-    fn track(&self) -> Result<(Communicator, Track)> {
+    fn harness(&self) -> Result<(Communicator, Harness)> {
         let mut communicator = self.communicator(self.most_bytes())?;
-        let track = Track::new(&mut communicator, self.most_bytes(), self.settings)?;
-        Ok((communicator, track))
+        let harness = Harness::new(&mut communicator, self.most_bytes(), self.settings)?;
+        Ok((communicator, harness))
     }
 
     fn plan(
@@ -174,13 +174,14 @@ impl Heat {
     }
 
     fn race_ours(&self) -> Result<()> {
-        let (mut communicator, track) = self.track()?;
+        let (mut communicator, harness) = self.harness()?;
         for variant in &self.variants {
             for (kind, cases) in &self.cases_of(variant).chunk_by(|&case| case.kind()) {
                 match self.plan(&mut communicator, variant, kind) {
                     Ok(plan) => {
-                        let contender = track.contender(&communicator, &plan);
-                        cases.for_each(|case| reply(&self.enter(variant, case, &contender)));
+                        cases.for_each(|case| {
+                            reply(&self.enter(variant, case, &mut communicator, &harness, &plan))
+                        });
                     }
                     Err(Error::Unsuited(why)) => {
                         cases.for_each(|case| {
@@ -196,44 +197,51 @@ impl Heat {
 
     fn race_nccl(&self) -> Result<()> {
         progress("starting NCCL");
-        let baseline = race::nccl::Baseline::new(
-            &self.field.config()?,
-            self.buffers,
-            self.most_bytes(),
-            self.settings,
-        )?;
-        let registered = baseline.buffers() != Buffers::Plain;
+        let mut communicator = Communicator::new(self.field.config()?)?;
+        // SAFETY: it is never dropped.
+        let (harness, registered) = unsafe {
+            Harness::for_nccl(&mut communicator, self.buffers, self.most_bytes(), self.settings)
+        }?;
         for variant in &self.variants {
             let lacks_windows = variant.baseline() == Some(Baseline::NcclSymmetric) && !registered;
             for case in self.cases_of(variant) {
+                let plan = communicator.plan(case.spec().nccl_unconnected())?;
                 reply(&match lacks_windows {
                     true => Entry::new(variant, case, Finish::Skipped(NO_WINDOWS.into())),
                     false => Entry {
                         registered: Some(registered),
-                        ..self.enter(variant, case, &baseline)
+                        ..self.enter(variant, case, &mut communicator, &harness, &plan)
                     },
                 });
             }
         }
-        // The end of the process releases it at once, where freeing registered memory could block.
-        std::mem::forget(baseline);
+        // The end of the process releases them at once, where freeing registered memory could block.
+        std::mem::forget((harness, communicator));
         Ok(())
     }
 
     /// Runs one case. A failure ends the worker, since its ranks are out of step.
-    fn enter(&self, variant: &Variant, case: Case, contender: &impl Contender) -> Entry {
+    fn enter(
+        &self,
+        variant: &Variant,
+        case: Case,
+        communicator: &mut Communicator,
+        harness: &Harness,
+        plan: &Plan,
+    ) -> Entry {
         progress(format!(
             "{} by {variant}, {}",
             case.collective,
             size(case.bytes(self.field.ranks) as u64)
         ));
-        let run = || -> Result<Entry, Error> {
-            let choice = contender.choice(case)?;
-            let (outcome, paces) = contender.paced(case)?;
+        let mut run = || -> Result<Entry, Error> {
+            let choice = harness.choice(plan, case)?;
+            let (outcome, paces) = harness.race(communicator, plan, case)?;
             let entry = Entry::new(variant, case, Finish::Ran(outcome));
             // A wrong result has no rounding to study.
             let studied = self.numerics && entry.time_us().is_some();
-            let numerics = studied.then(|| race::numerics(contender, case)).transpose()?;
+            let numerics =
+                studied.then(|| race::numerics(communicator, harness, plan, case)).transpose()?;
             Ok(Entry { choice, numerics, paces, ..entry })
         };
         match run() {
@@ -256,16 +264,16 @@ impl Heat {
     }
 
     fn tune(&self) -> Result<()> {
-        let (mut communicator, track) = self.track()?;
+        let (mut communicator, harness) = self.harness()?;
         for (kind, cases) in &self.cases.iter().chunk_by(|case| case.kind()) {
-            let mut tuner = race::Tuner::new(&mut communicator, kind)?;
+            let mut tuner = race::Tuner::new(&mut communicator, &harness, kind)?;
             for &case in cases {
                 progress(format!(
                     "tuning {}, {}",
                     case.collective,
                     size(case.bytes(self.field.ranks) as u64)
                 ));
-                let (choice, outcome) = tuner.best(&communicator, &track, case)?;
+                let (choice, outcome) = tuner.best(&mut communicator, &harness, case)?;
                 reply(&Entry {
                     choice: Some(choice),
                     ..Entry::new(&Variant::Auto, case, Finish::Ran(outcome))

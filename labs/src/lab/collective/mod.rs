@@ -10,11 +10,11 @@ mod studies;
 mod tables;
 mod tuning;
 
+use crate::race::Registration;
 use anyhow::{Context, Result, bail, ensure};
 pub use args::{Args, refuse_lacking};
 use clap::Parser;
 use gpulab_collectives::DataType;
-use gpulab_collectives::race::nccl::Buffers;
 use gpulab_collectives::schedule::Schedule;
 use itertools::Itertools;
 pub use job::{Job, work};
@@ -78,7 +78,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
         settings,
         method: args.method,
         tuned: Vec::new(),
-        buffers: Buffers::Plain,
+        buffers: Registration::None,
         numerics: args.numerics,
         field,
     };

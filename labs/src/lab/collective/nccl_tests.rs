@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
+use crate::race::{Case, Outcome};
 use gpulab_collectives::Collective;
-use gpulab_collectives::race::{Case, Outcome};
 use itertools::Itertools;
 
 use super::job::{Entry, Finish, Heat};

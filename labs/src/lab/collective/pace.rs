@@ -1,6 +1,6 @@
 //! Which process of a job holds the others up.
 
-use gpulab_collectives::race::Pace;
+use crate::race::Pace;
 use itertools::Itertools;
 
 use super::args::Format;

@@ -1,8 +1,8 @@
 //! Who races, and in which cases.
 
+use crate::race::Case;
 use anyhow::{Result, ensure};
 use gpulab_collectives::algorithms::Algorithm;
-use gpulab_collectives::race::Case;
 use gpulab_collectives::schedule::Schedule;
 use gpulab_collectives::{Collective, DataType, Operator};
 use itertools::{Itertools, iproduct};

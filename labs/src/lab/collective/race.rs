@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
+use crate::race::{Case, Outcome};
 use anyhow::{Context, Result};
 use gpulab_collectives::algorithms::Algorithm;
-use gpulab_collectives::race::{Case, Outcome};
 use gpulab_collectives::{Method, Transport};
 use itertools::{Either, Itertools};
 use serde_json::Value;

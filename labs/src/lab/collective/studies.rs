@@ -1,7 +1,7 @@
 //! `--numerics` and `--stress`: questions of rightness rather than speed.
 
+use crate::race::Case;
 use anyhow::Result;
-use gpulab_collectives::race::Case;
 use itertools::Itertools;
 
 use super::job::{Entry, Heat, Job};

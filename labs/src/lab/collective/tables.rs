@@ -1,6 +1,6 @@
 //! A race's results, for people.
 
-use gpulab_collectives::race::{Case, Outcome};
+use crate::race::{Case, Outcome};
 use gpulab_runtime::Timing;
 use itertools::Itertools;
 

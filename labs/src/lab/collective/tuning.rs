@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::race::{Case, Tuner};
 use anyhow::{Context, Result, anyhow, ensure};
-use gpulab_collectives::race::{Case, Tuner};
 use gpulab_collectives::{Collective, DataType, Rule, Transport};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};

@@ -1,0 +1,99 @@
+//! A schedule that has been proved right. The executors take no other kind.
+
+use super::{Fault, FaultKind, Place, Schedule, flow, order, race, shape};
+
+/// A schedule that finishes, has no race, and puts each contribution in each output exactly once.
+#[derive(Clone, Debug)]
+pub struct Verified {
+    schedule: Schedule,
+    pub(crate) events: Vec<order::Event>,
+    facts: flow::Facts,
+    in_place_fault: Option<Fault>,
+}
+
+/// What the proof found out about one chunk of one step.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Fact {
+    /// The position of the data within its part, below [`Schedule::chunks`].
+    pub chunk: usize,
+    /// Whether this step finishes a reduction over all ranks, where integers are averaged.
+    pub completes: bool,
+    /// A bit for each of its operands that is already the reduction of several ranks' inputs.
+    pub partial: u64,
+}
+
+impl Schedule {
+    /// Proves the schedule right, for any data and any timing, or tells what goes wrong.
+    pub fn verify(self) -> Result<Verified, Fault> {
+        shape::check(&self)?;
+        let events = order::play(&self)?;
+        let prove = |layout| {
+            race::check(&self, &events, layout)?;
+            flow::check(&self, &events, layout)
+        };
+        let facts = prove(Layout::Apart)?;
+        let in_place = self.collective.in_place_parts(0).map(|_| prove(Layout::InPlace));
+        let in_place_fault = in_place.and_then(|proof| match proof {
+            Ok(found) if found == facts => None,
+            Ok(_) => Some(FaultKind::WrongResult.because("a step reads input that is overwritten")),
+            Err(fault) => Some(fault),
+        });
+        Ok(Verified { schedule: self, events, facts, in_place_fault })
+    }
+}
+
+impl Verified {
+    /// Whether the proof also holds when input and output share a buffer, in the way that
+    /// [`Collective::in_place_parts`](crate::Collective::in_place_parts) gives.
+    pub fn works_in_place(&self) -> bool {
+        self.collective.in_place_parts(0).is_some() && self.in_place_fault.is_none()
+    }
+
+    /// What would go wrong in place, for a collective that can be called so.
+    pub fn in_place_fault(&self) -> Option<&Fault> {
+        self.in_place_fault.as_ref()
+    }
+
+    /// A fact for each of a step's `count` chunks.
+    ///
+    /// # Panics
+    /// If the schedule has no such step.
+    pub fn facts(&self, rank: usize, lane: usize, step: usize) -> &[Fact] {
+        &self.facts[rank][lane][step]
+    }
+}
+
+impl std::ops::Deref for Verified {
+    type Target = Schedule;
+
+    fn deref(&self) -> &Schedule {
+        &self.schedule
+    }
+}
+
+/// How a rank's input and output lie in its memory, which is a row of cells of one chunk each.
+#[derive(Clone, Copy)]
+pub(crate) enum Layout {
+    Apart,
+    InPlace,
+}
+
+impl Layout {
+    pub fn cells(schedule: &Schedule) -> usize {
+        schedule.input_chunks() + schedule.output_chunks()
+    }
+
+    /// The cell that `place` is on `rank`. A channel is none.
+    pub fn cell(self, schedule: &Schedule, rank: usize, place: Place) -> Option<usize> {
+        let (input, output) = match self {
+            Self::Apart => (0, schedule.collective.input_parts(schedule.ranks.len())),
+            Self::InPlace => schedule.collective.in_place_parts(rank)?,
+        };
+        match place {
+            Place::Input(chunk) => Some(input * schedule.chunks + chunk),
+            Place::Output(chunk) => Some(output * schedule.chunks + chunk),
+            Place::Peer { .. } => None,
+        }
+    }
+}
