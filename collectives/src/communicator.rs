@@ -13,8 +13,7 @@ use crate::buffer::Operands;
 use crate::device::{Kernels, Memory};
 use crate::error::require;
 use crate::group::Group;
-use crate::lock;
-use crate::{Buffer, Config, Error, Plan, Result, Span, Spec};
+use crate::{Buffer, Config, Error, Plan, Result, Span, Spec, lock};
 
 /// Ranks that run collectives together: all in this process, or one in each
 /// [`Process`](crate::Process) of a job.

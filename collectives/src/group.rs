@@ -17,9 +17,8 @@ use crate::config::Others;
 use crate::device::{Cpu, Cuda, Device, Kernels, Memory};
 use crate::endpoint::Endpoint;
 use crate::error::require;
-use crate::lock;
 use crate::watch::Watch;
-use crate::{Buffer, Config, Error, Result, Span};
+use crate::{Buffer, Config, Error, Result, Span, lock};
 
 pub(crate) struct Group {
     endpoints: Vec<Endpoint>,

@@ -10,8 +10,7 @@ use gpulab_kernels::collective::watch::{ABORT, CAUSES, DISAGREED, GONE};
 use itertools::Itertools;
 
 use crate::device::{Device, Memory};
-use crate::lock;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// One rank's, or one for all the threads of a [`Communicator`](crate::Communicator).
 #[derive(Debug)]

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use gpulab_collectives::{Buffer, Call, Comm, DataType, Monitor, Scalar, Span, UniqueId};

@@ -6,12 +6,13 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use clap_complete::Shell;
+use gpulab_results::output::Kind;
+use gpulab_results::redact;
 
 use crate::exit::Exit;
+use crate::lab;
 use crate::options::Options;
-use crate::output::{self, Kind};
 use crate::session::{self, Session};
-use crate::{lab, redact};
 
 const EXAMPLES: &str = "Examples:
   gpulab
@@ -78,15 +79,15 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() => error.exit(),
         Err(help) => {
-            output::note_printed(help.print());
-            return output::all_printed().map(|()| Exit::AllRight);
+            crate::print::note_printed(help.print());
+            return crate::print::all_printed().map(|()| Exit::AllRight);
         }
     };
     let cli = Cli::from_arg_matches(&matches)?;
     if cli.common.redact {
         redact::enable();
     }
-    crate::start_tracing(cli.common.verbose);
+    crate::log::start(cli.common.verbose);
     let options = Options::of(&command, &matches);
     options.check_outputs()?;
     ensure!(
@@ -111,7 +112,7 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
 fn completions(shell: Shell) -> Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "gpulab", &mut script);
-    output::note_printed(std::io::stdout().write_all(&script));
+    crate::print::note_printed(std::io::stdout().write_all(&script));
     Ok(())
 }
 
@@ -120,7 +121,7 @@ impl Cli {
     fn run(self, mut session: Session) -> Result<Exit> {
         let outcome = match self.command {
             None => lab::tour::run(&self.tour, &mut session),
-            Some(Command::List) => lab::list::run(&mut session),
+            Some(Command::List) => lab::list::run(&Cli::command(), &mut session),
             Some(Command::Topology(args)) => lab::topology::run(&args, &mut session),
             Some(Command::Dma(args)) => lab::dma::run(&args, &mut session),
             Some(Command::P2p(args)) => lab::p2p::run(&args, &mut session),
@@ -163,6 +164,13 @@ mod tests {
             Cli::try_parse_from(&words).unwrap_or_else(|error| panic!("{words:?}: {error}"));
         }
         command.get_subcommands().for_each(check);
+    }
+
+    #[test]
+    fn the_roofline_counts_only_ladders_that_exist() {
+        let is_ladder = |case: &&str| Cli::try_parse_from(["gpulab", "kernel", case]).is_ok();
+        let unknown = gpulab_report::ladders().chain(["none"]).filter(|case| !is_ladder(case));
+        assert_eq!(Vec::from_iter(unknown), ["none"]);
     }
 
     #[test]

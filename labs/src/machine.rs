@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::SystemTime;
 
+use gpulab_results::redact::variables;
 use gpulab_runtime::GpuInfo;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::launcher::Launch;
-use crate::redact::variables;
 use crate::telemetry::Telemetry;
 
 /// The `machine` section of a result file.
@@ -53,8 +53,10 @@ impl Machine {
         Self {
             gpulab: env!("CARGO_PKG_VERSION"),
             arch: std::env::consts::ARCH,
-            host: host(),
-            kernel: from_linux("osrelease"),
+            host: gpulab_results::host(),
+            kernel: std::fs::read_to_string("/proc/sys/kernel/osrelease")
+                .ok()
+                .map(|it| it.trim().into()),
             started: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             settings: Map::new(),
             seed: None,
@@ -95,11 +97,6 @@ impl From<Launch> for Process {
     }
 }
 
-/// This machine's name.
-pub fn host() -> Option<String> {
-    from_linux("hostname")
-}
-
 /// The bytes that this process may take without swapping, or passing its container's limit.
 pub fn free_memory() -> Option<usize> {
     let table = std::fs::read_to_string("/proc/meminfo").ok()?;
@@ -107,10 +104,6 @@ pub fn free_memory() -> Option<usize> {
     let available = 1024 * rest.split_whitespace().next()?.parse::<usize>().ok()?;
     let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max").unwrap_or_default();
     Some(limit.trim().parse().map_or(available, |limit| available.min(limit)))
-}
-
-fn from_linux(name: &str) -> Option<String> {
-    Some(std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().into())
 }
 
 /// The driver and its GPUs.

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use gpulab_results::output;
 use itertools::Itertools;
 use serde_json::{Map, Value};
-
-use crate::output;
 
 /// The options that name a file to write.
 const OUTPUTS: [&str; 6] = ["json", "csv", "out", "trace", "save", "export"];

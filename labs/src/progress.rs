@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::session::printable;
+use crate::print::printable;
 
 /// Shows `doing` and the time so far on standard error, until it is dropped. Print through its
 /// `suspend`. Code in a worker calls [`crate::worker::progress`] instead.

@@ -2,21 +2,23 @@
 
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use gpulab_diagnose::{Diagnosis, Part};
+use gpulab_results::outcome::Ended;
+use gpulab_results::output::{Kind, Output};
+use gpulab_results::{Finding, Stored, spreadsheet, table};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+use crate::document::Document;
 use crate::exit::Exit;
 use crate::launcher::Launch;
 use crate::machine::{Cuda, Probe};
-use crate::outcome::Ended;
-use crate::output::{self, Kind, Output};
-use crate::results::{Document, Finding};
-use crate::stored::Stored;
-use crate::worker::{Job, Supervisor};
-use crate::{redact, spreadsheet, table};
+use crate::print::{printable, warn};
+use crate::worker::{self, Supervisor, Work};
+use crate::{machine, progress};
 
 /// The options that every command takes.
 #[derive(Debug, clap::Args)]
@@ -57,6 +59,16 @@ pub struct Session {
     supervisor: Supervisor,
 }
 
+/// Replies with a [`Probe`].
+#[derive(Serialize, Deserialize)]
+pub struct Probing;
+
+impl Work for Probing {
+    fn work(self) -> Result<()> {
+        machine::probe().map(|probe| worker::reply(&probe))
+    }
+}
+
 /// Prints for people, unless standard output is taken by JSON or CSV.
 #[derive(Clone, Copy)]
 pub struct Voice {
@@ -66,15 +78,9 @@ pub struct Voice {
 impl Voice {
     pub fn say(self, text: impl Display) {
         if !self.muted {
-            output::print(&printable(text));
+            crate::print::print(&printable(text));
         }
     }
-}
-
-/// Text as it may be shown: redacted, and with nothing from a file that would steer a terminal.
-pub fn printable(text: impl Display) -> String {
-    let steers = |c: char| c.is_control() && !['\n', '\t'].contains(&c);
-    redact::text(&text.to_string()).replace(steers, " ")
 }
 
 impl Session {
@@ -96,12 +102,6 @@ impl Session {
             probe: None,
             supervisor: Supervisor::new(args.verbose)?,
         })
-    }
-
-    /// One that prints and saves nothing, for a lab whose rows another wants.
-    pub fn quiet() -> Result<Self> {
-        let args = Args { json: None, csv: None, redact: false, nccl: None, verbose: false };
-        Ok(Self { follows: true, ..Self::new(&args, Kind::Results)? })
     }
 
     /// Fails if `--json` or `--csv` cannot be written. A lab that may form a job leaves this to its
@@ -151,10 +151,33 @@ impl Session {
         self.document.findings.push(finding);
     }
 
+    /// Shows and records all that `work` finds while it is `doing` something, even if it fails.
+    pub fn diagnose(
+        &mut self,
+        doing: &str,
+        work: impl FnOnce(&mut Diagnosis) -> Result<()>,
+    ) -> Result<()> {
+        let (mut diagnosis, spinner) = (Diagnosis::default(), progress::spinner(doing));
+        let outcome = work(&mut diagnosis);
+        drop(spinner);
+        for part in diagnosis.parts {
+            match part {
+                Part::Text(text) => self.say(text),
+                Part::Finding(finding) => self.find(finding),
+                Part::Unshown(finding) => self.document.findings.push(finding),
+            }
+        }
+        self.document.results.extend(diagnosis.rows);
+        if let Some(topology) = diagnosis.topology {
+            self.document.topology = serde_json::to_value(topology)?;
+        }
+        outcome
+    }
+
     /// The GPUs, or why there are none. A broken driver is an error.
     pub fn probe(&mut self) -> Result<Probe> {
         if self.probe.is_none() {
-            let probe: Probe = self.ask(&Job::Probe, &[])?;
+            let probe: Probe = self.ask(&Probing, &[])?;
             self.document.machine.cuda = probe.clone().ok();
             self.probe = Some(probe);
         }
@@ -170,7 +193,7 @@ impl Session {
     /// Those that came before a failure or Ctrl-C have been passed on too.
     pub fn work<T: DeserializeOwned>(
         &mut self,
-        job: &Job,
+        job: &impl Work,
         environment: &[(String, OsString)],
         on_reply: impl FnMut(T),
     ) -> Result<()> {
@@ -181,7 +204,7 @@ impl Session {
     /// Runs a job that has one reply.
     pub fn ask<T: DeserializeOwned>(
         &mut self,
-        job: &Job,
+        job: &impl Work,
         environment: &[(String, OsString)],
     ) -> Result<T> {
         let mut answer = None;
@@ -216,7 +239,7 @@ impl Session {
             true => self.save(&self.document.seal(error)?),
             false => Ok(()),
         };
-        saved.and(outcome).and(output::all_printed()).map(|()| self.document.verdict())
+        saved.and(outcome).and(crate::print::all_printed()).map(|()| self.document.verdict())
     }
 
     /// Writes each file, even if the other fails.
@@ -227,7 +250,7 @@ impl Session {
         let write = |output: Output, bytes: Vec<u8>| {
             let named = output.path().to_owned();
             let (output, _lock) = match &self.document.machine.process {
-                Some(process) => output.claim(process)?,
+                Some(process) => output.claim(process.job, process.rank)?,
                 None => (output, None),
             };
             if output.path() != named {
@@ -242,8 +265,4 @@ impl Session {
         let json = json.map_or(Ok(()), |json| write(json, run.render()?.into()));
         json.and(csv.map_or(Ok(()), |csv| write(csv, spreadsheet::render(&run.results)?)))
     }
-}
-
-fn warn(text: impl Display) {
-    _ = writeln!(std::io::stderr(), "{}", printable(text));
 }

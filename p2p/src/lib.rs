@@ -6,14 +6,12 @@
 //! This is an internal crate of gpulab: its interface follows the needs of the other crates.
 
 mod buffer;
-mod cases;
 mod ceiling;
 mod check;
 mod cpu;
 mod doorbell;
 mod error;
 mod fit;
-mod flow;
 mod latency;
 mod load;
 mod measure;
@@ -22,12 +20,14 @@ mod plan;
 mod reading;
 mod seat;
 
-pub use cases::{Case, Cell, Lab, Method, Scope, Sweep};
+pub use ceiling::ceiling;
 pub use check::{LinkCheck, Probe};
 pub use doorbell::{Way, Workload};
 pub use error::{Error, Fault, Result};
 pub use fit::Fit;
-pub use flow::{Engine, Flow, Memory, Place, Role};
+pub use gpulab_results::copies::{
+    Case, Cell, Engine, Flow, Lab, Memory, Method, Place, Role, Scope, Sweep,
+};
 pub use load::under_load;
 pub use node::Node;
 pub use plan::{Depth, Effort};

@@ -1,7 +1,8 @@
 //! Keeping a GPU's host link busy. An idle PCIe link drops to a lower generation to save power, so
 //! only its state under load says whether it is healthy.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gpulab_runtime::{DeviceMemory, Gpu, PinnedMemory, Result, Stream};

@@ -11,6 +11,13 @@ pub struct Timing {
     pub spread: f64,
 }
 
+/// The median and the spread.
+impl From<Timing> for (f64, f64) {
+    fn from(timing: Timing) -> Self {
+        (timing.median_us, timing.spread)
+    }
+}
+
 impl Timing {
     /// Sums up samples in microseconds. `None` if there are none.
     pub fn of(mut samples_us: Vec<f64>) -> Option<Self> {

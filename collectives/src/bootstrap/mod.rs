@@ -28,10 +28,9 @@ pub(crate) use self::nccl::Nccl;
 use self::sockets::Sockets;
 pub use self::unique_id::UniqueId;
 use crate::error::require;
-use crate::lock;
 use crate::schedule::MAX_RANKS;
 use crate::watch::Watch;
-use crate::{Error, Result};
+use crate::{Error, Result, lock};
 
 /// One rank's way to the others' hosts.
 #[derive(Debug)]

@@ -10,8 +10,7 @@ use itertools::Itertools;
 use strum::EnumCount;
 
 use super::{Blocks, Device, Kernels, Launch, Memory, Work};
-use crate::Result;
-use crate::lock;
+use crate::{Result, lock};
 
 /// The kernels of one module, by name.
 type Loaded = Vec<(&'static str, Kernel)>;

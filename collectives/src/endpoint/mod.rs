@@ -23,9 +23,8 @@ pub(crate) use self::scratch::Scratch;
 use crate::bootstrap::{Bootstrap, Nccl};
 use crate::device::{Blocks, Device, Launch, Memory, Work};
 use crate::error::require;
-use crate::lock;
 use crate::watch::Watch;
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Result, lock};
 
 /// How long the check of the links waits for a peer's flag.
 const LINK_CHECK: Duration = Duration::from_secs(5);

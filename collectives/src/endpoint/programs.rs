@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::Endpoint;
-use crate::Result;
 use crate::device::Memory;
-use crate::lock;
+use crate::{Result, lock};
 
 const PAGE_BYTES: usize = 256 << 10;
 

@@ -8,6 +8,7 @@ use gpulab_kernels::collective::executor::Run;
 use gpulab_kernels::collective::meeting::SIGNATURE_BITS;
 use gpulab_kernels::collective::reduce::Reduction;
 use gpulab_kernels::collective::shots::{self, Shot};
+use gpulab_schedule::lower::fuse::Job;
 
 use super::channels::Queues;
 use super::prepared::{Prepared, Programs};
@@ -16,7 +17,6 @@ use crate::Collective;
 use crate::algorithms::Algorithm;
 use crate::device::{Blocks, Launch, Work};
 use crate::endpoint::Grid;
-use gpulab_schedule::lower::fuse::Job;
 
 /// Up to this size, the direct kernel does a rank's jobs side by side, so that they cost one trip
 /// to memory between them. Above it they go one after another, which divides the work evenly.

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use gpulab_kernels::collective::direct::TABLE_WORDS;
 use gpulab_kernels::collective::executor::MAX_TEAMS;
 use gpulab_kernels::collective::{PACK, packets, staged};
+use gpulab_schedule::lower::fuse::{Job, Loads, fuse, shape};
+use gpulab_schedule::lower::phases::Phases;
 use itertools::Itertools;
 
 use super::channels::{Channels, Queues};
@@ -14,8 +16,6 @@ use crate::endpoint::{Endpoint, Fabric, Grid, Kind, Program};
 use crate::group::Group;
 use crate::schedule::{CHANNEL_DEPTH, Verified};
 use crate::{Collective, Error, Result};
-use gpulab_schedule::lower::fuse::{Job, Loads, fuse, shape};
-use gpulab_schedule::lower::phases::Phases;
 
 /// The shared memory that any GPU gives a block without being asked.
 const SHARED_BYTES: u32 = 48 << 10;

@@ -9,6 +9,7 @@ use gpulab_kernels::collective::call::{FLAGS, Seat};
 use gpulab_kernels::collective::direct::{self, Direct, TABLE_WORDS};
 use gpulab_kernels::collective::reduce::Element;
 use gpulab_runtime::nccl;
+use gpulab_schedule::lower::rounds::{Cell, Reduce, Round, Rounds, Transfer};
 use itertools::Itertools;
 
 use super::compile::source_marks;
@@ -18,7 +19,6 @@ use crate::device::{Blocks, Launch, Work};
 use crate::group::Group;
 use crate::schedule::Verified;
 use crate::{Error, Result};
-use gpulab_schedule::lower::rounds::{Cell, Reduce, Round, Rounds, Transfer};
 
 /// The staging buffer starts with the direct kernel's counters, apart from those that the island's
 /// ranks keep in step.

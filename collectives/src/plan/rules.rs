@@ -4,6 +4,7 @@
 //! that each form puts on the wire, and from published thresholds: nothing measured on one GPU is
 //! assumed of them.
 
+use gpulab_schedule::lower::fuse::shape;
 use itertools::{Itertools, chain};
 
 use super::hierarchy::Hierarchy;
@@ -14,7 +15,6 @@ use crate::algorithms::Wiring;
 use crate::endpoint::{Fabric, Kind};
 use crate::error::require;
 use crate::{Collective, Error, Result};
-use gpulab_schedule::lower::fuse::shape;
 
 const KIB: u64 = 1024;
 const ANY: u64 = u64::MAX;

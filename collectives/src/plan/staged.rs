@@ -3,11 +3,11 @@
 use gpulab_kernels::collective::staged::{Phase, SLOT, Staged};
 use gpulab_kernels::collective::sweep::{OWN, STREAMS, tile_bytes};
 use gpulab_kernels::collective::{PACK, direct};
+use gpulab_schedule::lower::phases::{Cell, Job, Phases};
 
 use super::launch::Launcher;
 use crate::device::{Blocks, Work};
 use crate::endpoint::Endpoint;
-use gpulab_schedule::lower::phases::{Cell, Job, Phases};
 
 /// The words of the table that one rank's phases take.
 pub(super) fn words(phases: &[Vec<Job>]) -> usize {

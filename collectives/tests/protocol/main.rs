@@ -14,10 +14,9 @@ mod thread;
 
 use std::sync::Arc;
 
+use calls::Call::{self, Broadcast, Hopped, OneHop, Pull, Push, Queued, Sent, TwoHops};
 use gpulab_kernels::collective::call::{FREED, INBOXES, MEETING, READY};
 use gpulab_kernels::collective::p2p;
-
-use calls::Call::{self, Broadcast, Hopped, OneHop, Pull, Push, Queued, Sent, TwoHops};
 use memory::{Memory, Past};
 use thread::{Fault, Machine, Rank};
 

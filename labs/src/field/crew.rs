@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use gpulab_collectives::{Config, Transport};
+use gpulab_results::units::figure;
+use gpulab_results::{Finding, Severity, Source, redact};
 use gpulab_runtime::{GpuInfo, Timing};
 use gpulab_topology::Topology;
 use itertools::Itertools;
@@ -13,14 +15,10 @@ use serde_json::json;
 use super::nccl::{self, HOW_TO_GET, Library, SHARES_A_GPU};
 use super::{Args, Backend, Environment, Field, nvlink_peers};
 use crate::exit::Exit;
-use crate::lab::topology;
-use crate::launcher::meeting::{self, Member, Roster};
-use crate::launcher::{Launch, Ticket};
-use crate::redact;
-use crate::results::{Finding, Severity, Source};
+use crate::field::meeting::{Member, Roster};
+use crate::field::{Ticket, meeting};
+use crate::launcher::Launch;
 use crate::session::Session;
-use crate::units::figure;
-use crate::worker::Job;
 
 /// A rank is a straggler if it takes this many times as long as the median of the others.
 const STRAGGLES: f64 = 1.2;
@@ -112,7 +110,9 @@ impl Crew {
         let (ordinal, count) = (devices[launch.local_rank % devices.len()], visible.len());
         let gpu =
             visible.get(ordinal).ok_or(gpulab_runtime::Error::NoSuchGpu { ordinal, count })?;
-        let mut ticket = args.launcher.ticket(launch, ordinal, patience)?;
+        let (launch, address, joining) = args.launcher.meeting_place(launch)?;
+        let mut ticket =
+            Ticket { launch, address, has_nccl: true, gpu: ordinal, joining, patience };
         if !ticket.address.is_loopback() {
             redact::note_host(&ticket.address.host);
         }
@@ -123,7 +123,7 @@ impl Crew {
         let library =
             library.map(|it| it.fit_for(session, std::slice::from_ref(gpu))).transpose()?;
         ticket.has_nccl = library.is_some();
-        let topology = topology::live(session)?;
+        let topology = crate::node::live(session)?;
 
         let settings = meeting::NCCL_SETTINGS.into_iter().chain(nccl::network(Some(&ticket)));
         let environment = match &library {
@@ -134,15 +134,14 @@ impl Crew {
             Member::own(gpu.clone(), topology.multicast(), nvlink_peers(&topology, gpu, &visible));
         let version = library.as_ref().map(Library::version).unwrap_or_default();
         let job = meeting::Job::new(ticket.clone(), own, args.transport, version);
-        let roster: Roster =
-            session.ask(&Job::Meeting(job.into()), &environment.variables()).map_err(|error| {
-                match library.as_ref().filter(|library| library.version < SHARES_A_GPU) {
-                    Some(old) if format!("{error:#}").contains("Duplicate GPU") => {
-                        Exit::Hardware.because(old.cannot_share())
-                    }
-                    _ => error,
+        let roster: Roster = session.ask(&job, &environment.variables()).map_err(|error| {
+            match library.as_ref().filter(|library| library.version < SHARES_A_GPU) {
+                Some(old) if format!("{error:#}").contains("Duplicate GPU") => {
+                    Exit::Hardware.because(old.cannot_share())
                 }
-            })?;
+                _ => error,
+            }
+        })?;
         if library.is_none() && roster.islands > 1 {
             let why =
                 "some ranks cannot reach each other's memory, and no NCCL was found to join them";

@@ -1,11 +1,10 @@
 //! Saying where the ranks are, to people and in rows.
 
 use gpulab_collectives::Transport;
+use gpulab_results::{Row, Source, table};
 use itertools::Itertools;
 
 use super::Field;
-use crate::results::{Row, Source};
-use crate::table;
 
 impl Field {
     /// Adds to a row what it takes to tell where it was measured.

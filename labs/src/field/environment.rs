@@ -9,10 +9,11 @@ use serde::de::DeserializeOwned;
 use super::nccl::{self, Library};
 use super::{Baseline, Field};
 use crate::exit::Exit;
-use crate::launcher::{ADDRESS_VARIABLE, Ticket};
+use crate::field::Ticket;
+use crate::launcher::ADDRESS_VARIABLE;
 use crate::library::Links;
 use crate::session::Session;
-use crate::worker::Job;
+use crate::worker::Work;
 
 /// Variables and libraries for a worker. It must outlive that worker.
 #[derive(Debug, Default)]
@@ -79,7 +80,7 @@ impl Field {
         &self,
         session: &mut Session,
         baseline: Option<Baseline>,
-        job: &Job,
+        job: &impl Work,
         on_reply: impl FnMut(T),
     ) -> Result<()> {
         let environment = self.environment(session, baseline)?;

@@ -4,13 +4,17 @@ mod args;
 mod crew;
 mod describe;
 mod environment;
+pub mod meeting;
 pub mod nccl;
+mod terms;
+mod ticket;
 mod variant;
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use gpulab_collectives::{Communicator, Config, Error, Transport};
+use gpulab_results::Source;
 use gpulab_runtime::GpuInfo;
 use gpulab_topology::Topology;
 use itertools::Itertools;
@@ -19,11 +23,10 @@ use serde::{Deserialize, Serialize};
 pub use self::args::{Args, Backend, List, list, named};
 use self::crew::Crew;
 pub use self::environment::Environment;
+use self::ticket::Ticket;
 pub use self::variant::{Baseline, Variant};
 use crate::exit::Exit;
-use crate::lab::topology;
 use crate::launcher::Launch;
-use crate::results::Source;
 use crate::session::Session;
 
 /// The ranks of a run.
@@ -88,7 +91,7 @@ impl Field {
         let config = args.blocks.into_iter().fold(config, Config::blocks);
         let blocks = config.blocks_on(&config.gpus_among(all)?)?;
         let gpus = ordinals.iter().map(|&ordinal| all[ordinal].clone()).collect_vec();
-        let topology = (!gpus.is_empty()).then(|| topology::live(session)).transpose()?;
+        let topology = (!gpus.is_empty()).then(|| crate::node::live(session)).transpose()?;
         let (patience, fallback) = (Duration::from_secs(args.timeout), probe.err().flatten());
         Ok(Self {
             ranks,

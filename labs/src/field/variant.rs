@@ -3,12 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::race::Case;
 use gpulab_collectives::algorithms::Algorithm;
 use gpulab_collectives::schedule::Schedule;
 use gpulab_collectives::{Collective, Error, Spec};
 use serde::{Deserialize, Serialize};
 use strum::{VariantArray, VariantNames};
+
+use crate::race::Case;
 
 /// One column of a race.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,15 +1,12 @@
 //! `gpulab list`: every lab, with the question that it answers.
 
 use anyhow::Result;
-use clap::CommandFactory;
+use gpulab_results::table;
 use itertools::Itertools;
 
-use crate::cli::Cli;
 use crate::session::Session;
-use crate::table;
 
-pub fn run(session: &mut Session) -> Result<()> {
-    let cli = Cli::command();
+pub fn run(cli: &clap::Command, session: &mut Session) -> Result<()> {
     let labs =
         cli.get_subcommands().filter(|lab| !["list", "completions"].contains(&lab.get_name()));
     let rows = labs.sorted_by_key(|lab| lab.get_display_order()).map(|lab| {

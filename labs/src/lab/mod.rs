@@ -8,7 +8,6 @@ pub mod explain;
 pub mod kernel;
 pub mod list;
 pub mod p2p;
-pub mod predict;
 pub mod report;
 pub mod run;
 pub mod schedule;

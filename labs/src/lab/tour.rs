@@ -5,13 +5,12 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use gpulab_results::output::{Kind, Output};
+use gpulab_results::{Stored, spreadsheet};
 
-use crate::lab::{collective, dma, p2p, predict, report, topology};
+use crate::lab::{collective, dma, p2p, topology};
 use crate::launcher::Launch;
-use crate::output::{Kind, Output};
 use crate::session::Session;
-use crate::spreadsheet;
-use crate::stored::Stored;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -43,7 +42,7 @@ fn visit(session: &mut Session) -> Result<()> {
     }
     if session.probe()?.is_err() {
         session.say("\nWith no GPU to measure, here is what the model predicts for a GPU node.");
-        predict::tour(session)?;
+        collective::predict::tour(session)?;
     }
     Ok(())
 }
@@ -69,7 +68,7 @@ fn save(args: &Args, error: Option<&anyhow::Error>, session: &mut Session) -> Re
     write(
         "report.html",
         Kind::Report,
-        report::page(&[Stored::parse(&results, &json)?])?.as_bytes(),
+        gpulab_report::page(&[Stored::parse(&results, &json)?])?.as_bytes(),
     )?;
     session.remark(format_args!("Report:  {}", folder.join("report.html").display()));
     Ok(())

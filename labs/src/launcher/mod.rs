@@ -4,11 +4,8 @@
 //! Each set of workers meets afresh at one address: through NCCL, or on one host without it.
 
 mod address;
-pub mod meeting;
-mod terms;
 #[cfg(test)]
 mod tests;
-mod ticket;
 
 use std::time::Duration;
 
@@ -17,7 +14,6 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use self::address::{ADDRESS_VARIABLE, Address};
-pub use self::ticket::{Ticket, leave};
 
 /// The flags that stand in for a launcher, or correct one.
 #[derive(Clone, Debug, clap::Args)]
@@ -180,15 +176,14 @@ impl Args {
         }))
     }
 
-    /// What this process's workers need to find the others.
-    pub fn ticket(&self, launch: &Launch, gpu: usize, patience: Duration) -> Result<Ticket> {
+    /// The job under the id that was given, where its processes meet, and how long they wait there.
+    pub fn meeting_place(&self, launch: &Launch) -> Result<(Launch, Address, Duration)> {
         let given = self.address.clone().or_else(|| variable(ADDRESS_VARIABLE));
         let launch = match &self.job_id {
             Some(id) => Launch { key: id.clone(), id: id.clone(), ..launch.clone() },
             None => launch.clone(),
         };
         let address = Address::of(&launch, given.as_deref())?;
-        let joining = Duration::from_secs(self.join_timeout);
-        Ok(Ticket { launch, address, has_nccl: true, gpu, joining, patience })
+        Ok((launch, address, Duration::from_secs(self.join_timeout)))
     }
 }

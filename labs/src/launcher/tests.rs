@@ -82,21 +82,3 @@ fn completes_an_address_and_keeps_off_torchruns_port() {
     let nowhere = address(&detect(OPEN_MPI).unwrap().unwrap(), None).unwrap_err();
     assert!(nowhere.to_string().contains("--address"));
 }
-
-#[test]
-fn says_on_what_the_processes_disagree() {
-    let terms = |line: &str| terms::of_arguments(line.split(' ').map(String::from));
-    let agree =
-        |lines: &[&str]| terms::agree(&Vec::from_iter(lines.iter().map(|line| terms(line))));
-    agree(&["c all -r -1 --algo=ring --rank 0 --json -", "-v --rank 1 c all --algo ring -r -1"])
-        .unwrap();
-    assert_eq!(
-        agree(&["c all -e 1M", "c all -e 1M", "c all -e 2M --tune"]).unwrap_err().to_string(),
-        "the processes disagree on -e (rank 0 has `1M`, and rank 2 has `2M`), \
-         and on --tune (rank 0 lacks it, and rank 2 has it)"
-    );
-    let mut newer = terms::own("2.30.7".into());
-    newer.insert("gpulab's version".into(), "9.0.0".into());
-    let error = terms::agree(&[terms::own("2.30.7".into()), newer]).unwrap_err().to_string();
-    assert!(error.contains("gpulab's version") && error.contains("rank 1 has `9.0.0`"), "{error}");
-}

@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
+use gpulab_collectives::{Collective, Error, Operands, Operator, Rank, Result};
 use gpulab_kernels::collective::pattern::{Action, Pattern};
 
-use super::filler;
-use super::{Case, Harness, ROTATION_BYTES};
-use gpulab_collectives::{Collective, Error, Operands, Operator, Rank, Result};
+use super::{Case, Harness, ROTATION_BYTES, filler};
 
 /// The places in a harness's buffers that a case's calls use in turn.
 pub(super) struct Slots<'a> {

@@ -14,14 +14,13 @@ mod stress;
 mod tests;
 mod tune;
 
+use gpulab_collectives::{Collective, DataType, Operator, Spec};
 use gpulab_runtime::Timing;
 pub use harness::Harness;
 pub use numerics::{Numerics, numerics};
 use serde::{Deserialize, Serialize};
 pub use stress::{STRESS_BUFFER_CALLS, stress};
 pub use tune::Tuner;
-
-use gpulab_collectives::{Collective, DataType, Operator, Spec};
 
 /// Calls out of place rotate through this much of each buffer. It is little enough that small
 /// messages find their data in the L2 cache, as they would after the kernel that made it.

@@ -2,12 +2,12 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
+use gpulab_collectives::{Communicator, DataType, Error, Plan, Result};
 use half::{bf16, f16};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Case, Harness};
-use gpulab_collectives::{Communicator, DataType, Error, Plan, Result};
 
 /// The elements of the small call that is compared with the start of the large one.
 const SMALL: usize = 256;

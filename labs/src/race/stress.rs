@@ -6,11 +6,11 @@
 use std::ops::Range;
 
 use fastrand::Rng;
+use gpulab_collectives::{Collective, Communicator, Error, Operands, Plan, Result};
 
 use super::data::Slots;
 use super::filler::dawdle;
 use super::{Case, Harness, QUEUED_CALLS, Settings};
-use gpulab_collectives::{Collective, Communicator, Error, Operands, Plan, Result};
 
 /// How many calls of the largest size a stress test's buffers hold.
 pub const STRESS_BUFFER_CALLS: usize = 16;

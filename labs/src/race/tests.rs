@@ -1,11 +1,11 @@
 //! The harness must pass what is right, for every type and operator, and catch what is not.
 
+use gpulab_collectives::algorithms::Algorithm;
+use gpulab_collectives::{Communicator, Config, Method};
 use itertools::iproduct;
 use strum::VariantArray;
 
 use super::*;
-use gpulab_collectives::algorithms::Algorithm;
-use gpulab_collectives::{Communicator, Config, Method};
 
 const SUM: Case = Case {
     collective: Collective::AllReduce,

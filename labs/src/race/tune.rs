@@ -1,11 +1,11 @@
 //! Finding the fastest algorithm, method and block count for each size, by trying them all.
 
+use gpulab_collectives::algorithms::Algorithm;
+use gpulab_collectives::{Choice, Communicator, Error, Method, Plan, Result, Rule};
 use itertools::{Itertools, iproduct};
 use strum::VariantArray;
 
 use super::{Case, Harness, Outcome};
-use gpulab_collectives::algorithms::Algorithm;
-use gpulab_collectives::{Choice, Communicator, Error, Method, Plan, Result, Rule};
 
 /// From this size on a candidate that is far behind cannot catch up, and is slow to time.
 const SETTLED_BYTES: usize = 4 << 20;

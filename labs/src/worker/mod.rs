@@ -1,20 +1,23 @@
 //! Worker processes, which do all the work that could hang or crash.
 //!
-//! A worker is this same program. It reads one [`Job`] from its standard input, writes lines of
+//! A worker is this same program. It reads one job from its standard input, writes lines of
 //! JSON to its standard output, and ends as soon as that input closes, so it cannot outlive us.
 
 mod signals;
 mod supervisor;
 
+use std::any::type_name;
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 pub use supervisor::Supervisor;
 
 use crate::exit::{Exit, Failure};
-use crate::{lab, launcher, machine};
 
 /// Set in a worker's environment.
 const MARK: &str = "GPULAB_WORKER";
@@ -22,42 +25,27 @@ const MARK: &str = "GPULAB_WORKER";
 /// Whether this worker has been asked to save what it has, and end.
 static STOPPING: AtomicBool = AtomicBool::new(false);
 
-/// What a worker can be asked to do.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Job {
-    Probe,
-    /// Replies with the version of the NCCL on the library path, if it loads.
-    NcclVersion,
-    Meeting(Box<launcher::meeting::Job>),
-    Topology(lab::topology::Job),
-    Dma(lab::dma::Job),
-    P2p(lab::p2p::Job),
-    System(lab::system::Job),
-    Doctor(lab::doctor::Job),
-    Collective(Box<lab::collective::Job>),
-    Kernel(lab::kernel::Job),
-    Train(Box<lab::train::Job>),
+/// What it does before it ends, however it ends.
+static FAREWELL: OnceLock<fn()> = OnceLock::new();
+
+/// A job that a worker can do. Its `ENTRY` must be among those that [`serve`] is given.
+pub trait Work: Serialize + DeserializeOwned {
+    const ENTRY: Entry = (type_name::<Self>, |job| serde_json::from_str::<Self>(job)?.work());
+
+    fn work(self) -> Result<()>;
 }
 
-impl Job {
-    fn work(self) -> Result<()> {
-        match self {
-            Self::Probe => machine::probe().map(|probe| reply(&probe)),
-            Self::NcclVersion => {
-                reply(&gpulab_runtime::nccl::version());
-                Ok(())
-            }
-            Self::Meeting(job) => launcher::meeting::work(*job),
-            Self::Topology(job) => lab::topology::work(job),
-            Self::Dma(job) => lab::dma::work(job),
-            Self::P2p(job) => lab::p2p::work(job),
-            Self::System(job) => lab::system::work(job),
-            Self::Doctor(job) => lab::doctor::work(job),
-            Self::Collective(job) => lab::collective::work(*job),
-            Self::Kernel(job) => lab::kernel::work(job),
-            Self::Train(job) => lab::train::work(*job),
-        }
-    }
+/// The name of a kind of job, and how to do one that is given in JSON.
+pub type Entry = (fn() -> &'static str, fn(&str) -> Result<()>);
+
+/// A job as a line of a worker's input.
+fn request<J: Work>(job: &J) -> Result<String> {
+    Ok(format!("{} {}\n", type_name::<J>(), serde_json::to_string(job)?))
+}
+
+/// Has this worker call `farewell` before it ends.
+pub fn before_ending(farewell: fn()) {
+    _ = FAREWELL.set(farewell);
 }
 
 /// A line from a worker.
@@ -112,7 +100,7 @@ pub fn is_worker() -> bool {
 }
 
 /// Does the job on standard input, and ends the process.
-pub fn serve() -> ! {
+pub fn serve(jobs: &[Entry]) -> ! {
     signals::ignore();
     let work = || {
         let mut line = String::new();
@@ -125,11 +113,13 @@ pub fn serve() -> ! {
                 .for_each(|_| STOPPING.store(true, SeqCst));
             leave(Exit::Interrupted)
         });
-        serde_json::from_str::<Job>(&line)?.work()
+        let (kind, job) = line.split_once(' ').context("a worker was given no job")?;
+        let entry = jobs.iter().find(|(name, _)| name() == kind);
+        entry.with_context(|| format!("no worker does {kind}"))?.1(job)
     };
     match work() {
         Ok(()) => {
-            launcher::leave();
+            FAREWELL.get().inspect(|farewell| farewell());
             leave(Exit::AllRight)
         }
         Err(error) => fail(&error),
@@ -138,7 +128,7 @@ pub fn serve() -> ! {
 
 /// Reports `error` and ends this worker at once, for when destructors could wait on a stuck GPU.
 pub fn fail(error: &anyhow::Error) -> ! {
-    launcher::leave();
+    FAREWELL.get().inspect(|farewell| farewell());
     let exit = Exit::of(error);
     send(&Message::<()>::Failed(Failure { exit, message: format!("{error:#}") }));
     leave(exit)

@@ -8,6 +8,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use gpulab_results::redact;
 use indicatif::ProgressBar;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -15,12 +16,12 @@ use tokio::process::{Child, ChildStderr, ChildStdin, Command};
 use tokio::time::{Instant, interval_at, sleep_until, timeout};
 
 use super::signals::Signals;
-use super::{Job, MARK, Message};
+use super::{MARK, Message, Work};
 use crate::exit::Exit;
 use crate::launcher::{ADDRESS_VARIABLE, Launch};
-use crate::session::printable;
+use crate::print::printable;
+use crate::progress;
 use crate::telemetry::Telemetry;
-use crate::{progress, redact};
 
 /// How long a worker may say nothing. Its own waits are shorter; this ends one stuck in a library.
 const SILENCE: Duration = Duration::from_secs(120);
@@ -48,7 +49,7 @@ impl Supervisor {
 
     pub fn run<T: DeserializeOwned>(
         &mut self,
-        job: &Job,
+        job: &impl Work,
         environment: &[(String, OsString)],
         telemetry: &mut Telemetry,
         on_reply: impl FnMut(T),
@@ -64,7 +65,7 @@ impl Supervisor {
             let log = child.stderr.take().map(|log| tokio::spawn(relay(log)));
             let mut input = child.stdin.take().context("no pipes")?;
             // A worker that dies before reading is reported by its exit status.
-            let line = serde_json::to_string(job)? + "\n";
+            let line = super::request(job)?;
             _ = timeout(SILENCE, input.write_all(line.as_bytes())).await;
 
             let unsaved = Cell::new(false);
@@ -126,7 +127,9 @@ async fn relay(log: ChildStderr) {
 fn spawn(environment: &[(String, OsString)], verbose: bool) -> Result<Child> {
     let mut command = Command::new(std::env::current_exe()?);
     command.env(MARK, "1").envs(gpulab_runtime::WORKER_ENVIRONMENT);
-    command.envs(verbose.then_some(("RUST_LOG", crate::VERBOSE))).envs(environment.iter().cloned());
+    command
+        .envs(verbose.then_some(("RUST_LOG", crate::log::VERBOSE)))
+        .envs(environment.iter().cloned());
     // In a group of its own it misses the terminal's Ctrl-C, which would look like a crash.
     command.process_group(0).stdin(Stdio::piped()).stdout(Stdio::piped());
     command.stderr(if redact::is_enabled() { Stdio::piped() } else { Stdio::inherit() });

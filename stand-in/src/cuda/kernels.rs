@@ -1,7 +1,8 @@
 //! The gate and the transfer kernels, played on the stream's thread.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUresult::CUDA_ERROR_LAUNCH_TIMEOUT;

@@ -1,12 +1,17 @@
 //! Each rule, kept and then broken. If these could not fail, nor could the tests that rely on them.
 
 use std::ptr::null;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 
 use cudarc::driver::sys::CUlaunchConfig;
 use cudarc::driver::sys::CUresult::*;
 
-use super::{device::*, memory::*, module::*, stream::*, transfer::*};
+use super::device::*;
+use super::memory::*;
+use super::module::*;
+use super::stream::*;
+use super::transfer::*;
 use crate::{Machine, Wiring};
 
 const PTX: &std::ffi::CStr = c".entry mine(.param .u32 n, .param .align 8 .b8 table[24]) {

@@ -9,7 +9,8 @@ use std::collections::BTreeSet;
 use std::ffi::{CString, c_char};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use cudarc::driver::sys::CUresult;
 use cudarc::nccl::sys::ncclResult_t::{self, *};

@@ -45,7 +45,8 @@ enum Fields {
 
 /// Where each counter may be found, the newest GPUs' way first.
 const SOURCES: [(Counter, Fields); 16] = {
-    use {Counter::*, Fields::*};
+    use Counter::*;
+    use Fields::*;
     [
         (EccCorrected, Gpu(&[NVML_FI_DEV_ECC_SBE_VOL_TOTAL])),
         (EccUncorrected, Gpu(&[NVML_FI_DEV_ECC_DBE_VOL_TOTAL])),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpulab_collectives::Transport;
+use gpulab_results::Source;
 use gpulab_runtime::GpuInfo;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,6 @@ pub use self::settings::{buffers, configured, network, settings};
 use super::Field;
 use crate::exit::Exit;
 use crate::library::{self, Links};
-use crate::results::Source;
 use crate::session::Session;
 use crate::{machine, worker};
 
@@ -95,7 +95,7 @@ impl Library {
     /// Asks a worker to load it. Its answer is the truth about a file of any name.
     fn open(session: &mut Session, path: &Path) -> Result<Option<Self>> {
         let links = Links::new(&[("nccl", path)])?;
-        let version: Option<_> = session.ask(&worker::Job::NcclVersion, &[links.variable()])?;
+        let version: Option<_> = session.ask(&AskVersion, &[links.variable()])?;
         Ok(version.map(|version| Self { path: path.into(), version }))
     }
 
@@ -151,5 +151,16 @@ mod tests {
         std::fs::write(&file, b"\x7fELF\0\xff\xfe\0NCCL version 2.32.7+cuda13.0\0").unwrap();
         let built_for = |version| Library { path: file.path().into(), version }.built_for_cuda();
         assert_eq!((built_for([2, 32, 7]), built_for([2, 28, 9])), (Some(13), None));
+    }
+}
+
+/// Replies with the version of the NCCL on the library path, if it loads.
+#[derive(Serialize, Deserialize)]
+pub struct AskVersion;
+
+impl worker::Work for AskVersion {
+    fn work(self) -> Result<()> {
+        worker::reply(&gpulab_runtime::nccl::version());
+        Ok(())
     }
 }

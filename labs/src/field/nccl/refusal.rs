@@ -1,10 +1,10 @@
 //! Where a baseline cannot be what its name says. NCCL would then fail, or run something else.
 
-use crate::race::Case;
 use gpulab_collectives::{Collective, DataType, Operator, Transport};
 
 use super::{Library, configured};
 use crate::field::{Baseline, Field};
+use crate::race::Case;
 
 /// The first version that fails where `NCCL_ALGO` cannot be met. Older ones take a ring.
 const OBEYS_ALGO: [u32; 3] = [2, 24, 0];

@@ -1,11 +1,10 @@
 //! The environment and the buffers that make NCCL each of the baselines.
 
-use crate::race::Registration;
 use gpulab_collectives::Transport;
+use gpulab_results::Source;
 
-use crate::field::{Baseline, Field};
-use crate::launcher::Ticket;
-use crate::results::Source;
+use crate::field::{Baseline, Field, Ticket};
+use crate::race::Registration;
 
 /// What the user or the site has set one of NCCL's variables to, in any place where NCCL looks.
 pub fn configured(name: &str) -> Option<String> {

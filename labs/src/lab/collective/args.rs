@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 
-use crate::race::{Across, Settings};
 use anyhow::{Result, bail, ensure};
 use clap::ValueEnum;
 use gpulab_collectives::{Collective, DataType, Method, Operator, Transport};
+use gpulab_results::units::{parse_size, size};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::field::{self, List, Variant, list, named};
-use crate::lab::predict;
-use crate::units::{parse_size, size};
+use crate::lab::collective::predict;
+use crate::race::{Across, Settings};
 
 /// The most sizes in one sweep.
 const MOST_SIZES: usize = 10_000;

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::race::Registration;
-use crate::race::{self, Case, Harness, Numerics, Outcome, Pace, Settings};
 use anyhow::{Result, ensure};
 use gpulab_collectives::{
     Choice, Collective, Communicator, DataType, Error, Method, Plan, Rule, Spec,
 };
+use gpulab_results::units::size;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +14,7 @@ use super::args;
 use crate::exit::Exit;
 use crate::field::{Baseline, Field, Variant};
 use crate::machine;
-use crate::units::size;
+use crate::race::{self, Case, Harness, Numerics, Outcome, Pace, Registration, Settings};
 use crate::worker::{self, progress, reply};
 
 const NO_WINDOWS: &str = "NCCL made no symmetric window here; NCCL_DEBUG=INFO says why";
@@ -95,16 +94,18 @@ impl Entry {
     }
 }
 
-pub fn work(job: Job) -> Result<()> {
-    match job {
-        Job::Heat(heat) if heat.variants.iter().any(|v| v.baseline().is_some()) => {
-            heat.race_nccl()?
+impl crate::worker::Work for Job {
+    fn work(self) -> Result<()> {
+        match self {
+            Job::Heat(heat) if heat.variants.iter().any(|v| v.baseline().is_some()) => {
+                heat.race_nccl()?
+            }
+            Job::Heat(heat) => heat.with_one_tuning()?.race_ours()?,
+            Job::Tune(heat) => heat.tune()?,
+            Job::Stress(heat, calls) => heat.with_one_tuning()?.stress(calls)?,
         }
-        Job::Heat(heat) => heat.with_one_tuning()?.race_ours()?,
-        Job::Tune(heat) => heat.tune()?,
-        Job::Stress(heat, calls) => heat.with_one_tuning()?.stress(calls)?,
+        Ok(())
     }
-    Ok(())
 }
 
 impl Heat {

@@ -4,20 +4,20 @@ mod args;
 mod job;
 mod nccl_tests;
 mod pace;
+pub mod predict;
 mod programme;
 mod race;
 mod studies;
 mod tables;
 mod tuning;
 
-use crate::race::Registration;
 use anyhow::{Context, Result, bail, ensure};
 pub use args::{Args, refuse_lacking};
 use clap::Parser;
 use gpulab_collectives::DataType;
 use gpulab_collectives::schedule::Schedule;
 use itertools::Itertools;
-pub use job::{Job, work};
+pub use job::Job;
 
 use self::args::Format;
 use self::job::Heat;
@@ -27,7 +27,8 @@ use self::tables::Sweep;
 use self::tuning::Tuning;
 pub use crate::field::nccl;
 use crate::field::{self, Backend, Field, Variant};
-use crate::lab::{predict, schedule};
+use crate::race::Registration;
+use crate::schedule_file;
 use crate::session::Session;
 
 const MIB: u64 = 1 << 20;
@@ -43,7 +44,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let schedule = args
         .schedule
         .as_deref()
-        .map(schedule::load)
+        .map(schedule_file::load)
         .transpose()?
         .map(|proved| Schedule::clone(&proved));
     if let Some(Schedule { collective, .. }) = &schedule {

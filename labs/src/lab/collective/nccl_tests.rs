@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use crate::race::{Case, Outcome};
 use gpulab_collectives::Collective;
 use itertools::Itertools;
 
 use super::job::{Entry, Finish, Heat};
+use crate::race::{Case, Outcome};
 
 /// One whole run's output for each collective and variant.
 pub fn render(entries: &[Entry], heat: &Heat) -> String {

@@ -1,11 +1,11 @@
 //! Which process of a job holds the others up.
 
-use crate::race::Pace;
 use itertools::Itertools;
 
 use super::args::Format;
 use super::job::Entry;
 use super::race::Race;
+use crate::race::Pace;
 use crate::session::Session;
 
 /// The host's clock cannot tell a lag that is shorter than this from its own naps.

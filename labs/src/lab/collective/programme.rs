@@ -1,17 +1,17 @@
 //! Who races, and in which cases.
 
-use crate::race::Case;
 use anyhow::{Result, ensure};
 use gpulab_collectives::algorithms::Algorithm;
 use gpulab_collectives::schedule::Schedule;
 use gpulab_collectives::{Collective, DataType, Operator};
+use gpulab_results::Source;
 use itertools::{Itertools, iproduct};
 use strum::VariantArray;
 
 use super::MIB;
 use super::args::{Args, Place};
 use crate::field::{Baseline, Field, Variant};
-use crate::results::Source;
+use crate::race::Case;
 
 /// The most measurements in one run.
 const MOST_CASES: usize = 50_000;

@@ -2,10 +2,10 @@
 
 use std::collections::HashSet;
 
-use crate::race::{Case, Outcome};
 use anyhow::{Context, Result};
 use gpulab_collectives::algorithms::Algorithm;
 use gpulab_collectives::{Method, Transport};
+use gpulab_results::{Row, Status};
 use itertools::{Either, Itertools};
 use serde_json::Value;
 
@@ -15,9 +15,8 @@ use super::{pace, tables};
 use crate::exit::Exit;
 use crate::field::nccl::{self, Library};
 use crate::field::{Baseline, Environment, Variant};
-use crate::results::{Row, Status};
+use crate::race::{Case, Outcome};
 use crate::session::Session;
-use crate::worker;
 
 /// A race, and its entries so far.
 pub struct Race {
@@ -50,10 +49,7 @@ impl Race {
         });
         let only_nccl = ours.is_empty() && !baselines.is_empty();
         if !ours.is_empty() {
-            let job = worker::Job::Collective(Box::new(Job::Heat(Heat {
-                variants: ours,
-                ..self.heat.clone()
-            })));
+            let job = Job::Heat(Heat { variants: ours, ..self.heat.clone() });
             self.heat
                 .field
                 .work(session, self.heat.needs(), &job, |entry| self.entries.push(entry))?;
@@ -126,12 +122,12 @@ impl Race {
             return Ok(());
         }
         let register = self.register.max(self.heat.settings.registered.into());
-        let job = worker::Job::Collective(Box::new(Job::Heat(Heat {
+        let job = Job::Heat(Heat {
             variants: vec![Variant::Nccl(baseline)],
             buffers: nccl::buffers(baseline, register, &self.heat.field),
             cases,
             ..self.heat.clone()
-        })));
+        });
         for settings in nccl::settings(baseline, &self.heat.field) {
             let environment =
                 Environment::with_nccl(library, settings.clone(), self.heat.field.ticket())?;

@@ -1,14 +1,13 @@
 //! `--numerics` and `--stress`: questions of rightness rather than speed.
 
-use crate::race::Case;
 use anyhow::Result;
+use gpulab_results::units::{figure, size};
+use gpulab_results::{Row, Status, table};
 use itertools::Itertools;
 
 use super::job::{Entry, Heat, Job};
-use crate::results::{Row, Status};
+use crate::race::Case;
 use crate::session::Session;
-use crate::units::{figure, size};
-use crate::{table, worker};
 
 /// Each variant's rounding, with its time as the price.
 pub fn show_numerics(entries: &[Entry], session: &Session) {
@@ -45,7 +44,7 @@ pub fn show_numerics(entries: &[Entry], session: &Session) {
 /// Makes `calls` mixed calls for each of the heat's cases.
 pub fn stress(heat: &Heat, calls: usize, session: &mut Session) -> Result<()> {
     let (voice, field, mut rows) = (session.voice(), &heat.field, Vec::new());
-    let job = worker::Job::Collective(Box::new(Job::Stress(heat.clone(), calls)));
+    let job = Job::Stress(heat.clone(), calls);
     let outcome = field.work(session, heat.needs(), &job, |(case, wrong): (Case, u64)| {
         let (bytes, Case { data_type, operator, .. }) = (case.bytes(field.ranks) as u64, case);
         voice.say(format_args!(

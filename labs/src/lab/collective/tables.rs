@@ -1,14 +1,14 @@
 //! A race's results, for people.
 
-use crate::race::{Case, Outcome};
+use gpulab_results::table;
+use gpulab_results::units::{figure, size};
 use gpulab_runtime::Timing;
 use itertools::Itertools;
 
 use super::job::{Entry, Finish, Heat};
 use super::race::buffers;
 use crate::field::Baseline;
-use crate::table;
-use crate::units::{figure, size};
+use crate::race::{Case, Outcome};
 
 /// The width that a table may take.
 const COLUMNS: usize = 100;

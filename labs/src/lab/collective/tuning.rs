@@ -2,9 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::race::{Case, Tuner};
 use anyhow::{Context, Result, anyhow, ensure};
 use gpulab_collectives::{Collective, DataType, Rule, Transport};
+use gpulab_results::output::{Kind, Output, lock};
+use gpulab_results::units::{figure, size};
+use gpulab_results::{input, table};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -12,10 +14,8 @@ use super::args::Buffers;
 use super::job::{Entry, Heat, Job};
 use super::race;
 use crate::field::Field;
-use crate::output::{Kind, Output, lock};
+use crate::race::{Case, Tuner};
 use crate::session::Session;
-use crate::units::{figure, size};
-use crate::{input, table, worker};
 
 const FORMAT: u32 = 1;
 /// The largest file that is read.
@@ -162,7 +162,7 @@ pub fn run(heat: &Heat, path: &Path, session: &mut Session) -> Result<()> {
         Tuning::load(path)?;
     }
     let mut entries = Vec::<Entry>::new();
-    let job = worker::Job::Collective(Box::new(Job::Tune(heat.clone())));
+    let job = Job::Tune(heat.clone());
     let outcome = heat.field.work(session, None, &job, |entry| entries.push(entry));
     session.document.results.extend(entries.iter().map(|entry| race::row(entry, heat)));
 

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use gpulab_diagnose::doctor::check::{Check, Symptom, each_gpu};
+use gpulab_results::Severity::{Info, Problem, Warning};
 use gpulab_runtime::Gpu;
 use gpulab_topology::{Monitor, Reading, Throttle, Topology};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::check::{Check, Symptom, each_gpu};
-use crate::results::Severity::{Info, Problem, Warning};
 use crate::session::Session;
 use crate::worker;
 
@@ -20,28 +20,31 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(30);
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job(Box<Topology>);
 
-pub fn work(Job(mut topology): Job) -> Result<()> {
-    worker::progress("reading the links under load");
-    let visible =
-        topology.gpus.iter().enumerate().filter_map(|(index, gpu)| Some((index, gpu.ordinal?)));
-    let (indices, ordinals): (Vec<_>, Vec<_>) = visible.unzip();
-    let gpus: Vec<Gpu> = ordinals.into_iter().map(Gpu::open).try_collect()?;
-    let monitor = Monitor::open();
-    let readings = gpulab_p2p::under_load(&gpus, || {
-        for _ in 0..LOOKS {
-            indices.iter().for_each(|&gpu| topology.read_loaded_links(gpu, monitor.as_ref()));
-            std::thread::sleep(BETWEEN_LOOKS);
-        }
-        monitor.as_ref().map(Monitor::read).unwrap_or_default()
-    })?;
-    worker::reply(&(topology, readings));
-    Ok(())
+impl crate::worker::Work for Job {
+    fn work(self) -> Result<()> {
+        let Job(mut topology) = self;
+        worker::progress("reading the links under load");
+        let visible =
+            topology.gpus.iter().enumerate().filter_map(|(index, gpu)| Some((index, gpu.ordinal?)));
+        let (indices, ordinals): (Vec<_>, Vec<_>) = visible.unzip();
+        let gpus: Vec<Gpu> = ordinals.into_iter().map(Gpu::open).try_collect()?;
+        let monitor = Monitor::open();
+        let readings = gpulab_p2p::under_load(&gpus, || {
+            for _ in 0..LOOKS {
+                indices.iter().for_each(|&gpu| topology.read_loaded_links(gpu, monitor.as_ref()));
+                std::thread::sleep(BETWEEN_LOOKS);
+            }
+            monitor.as_ref().map(Monitor::read).unwrap_or_default()
+        })?;
+        worker::reply(&(topology, readings));
+        Ok(())
+    }
 }
 
 /// Fills in the links' modes under load, and judges the clocks.
 pub fn observe(session: &mut Session, topology: &mut Topology) -> Result<Check> {
     const NAME: &str = "throttling";
-    let job = worker::Job::Doctor(Job(Box::new(topology.clone())));
+    let job = Job(Box::new(topology.clone()));
     let readings: Vec<Reading>;
     (*topology, readings) = session.ask(&job, &[])?;
     if readings.is_empty() {

@@ -1,19 +1,17 @@
 //! Trying the links: does each carry data whole, and as fast as the others of its kind?
 
 use anyhow::Result;
+use gpulab_diagnose::doctor::check::{Check, Symptom};
+use gpulab_diagnose::doctor::{HOST_CASES, PAIR_CASE};
 use gpulab_p2p::{Depth, Effort, Fault, LinkCheck, Probe};
+use gpulab_results::Severity::{Problem, Warning};
+use gpulab_results::{Finding, Row, Source, Status, view};
 use gpulab_topology::Topology;
 use itertools::Itertools;
 
-use super::check::{Check, Symptom};
-use crate::lab::p2p::{Bench, named};
-use crate::lab::topology::view;
-use crate::results::Severity::{Problem, Warning};
-use crate::results::{Finding, Row, Source, Status};
 use crate::session::Session;
+use crate::transfers::{Bench, named};
 
-pub const HOST_CASES: [&str; 2] = ["host_to_device_memcpy_ce", "device_to_host_memcpy_ce"];
-pub const PAIR_CASE: &str = "device_to_device_memcpy_write_ce";
 /// Shares of the rate of like links, below which one link is a problem or earns a warning.
 const FAR_BEHIND: f64 = 0.5;
 const BEHIND: f64 = 0.75;

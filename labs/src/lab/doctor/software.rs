@@ -4,12 +4,12 @@ use std::ffi::CString;
 use std::os::unix::ffi::OsStringExt;
 
 use anyhow::Result;
+use gpulab_diagnose::doctor::FABRIC_FIX;
+use gpulab_diagnose::doctor::check::{Check, Symptom};
+use gpulab_results::Finding;
+use gpulab_results::Severity::{Info, Problem, Warning};
 
-use super::check::{Check, Symptom};
-use super::state::FABRIC_FIX;
-use crate::lab::collective::nccl;
-use crate::results::Finding;
-use crate::results::Severity::{Info, Problem, Warning};
+use crate::field::nccl;
 use crate::session::Session;
 use crate::{library, machine};
 

@@ -13,15 +13,14 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValue, PossibleValuesParser};
+use gpulab_results::{Row, Status, table, units};
 use serde::{Deserialize, Serialize};
 
 use self::harness::Settings;
 use crate::exit::Exit;
 use crate::library::{self, Links};
 use crate::machine::Cuda;
-use crate::results::{Row, Status};
 use crate::session::Session;
-use crate::{table, units};
 
 const EXAMPLES: &str = "Examples:
   gpulab kernel reduce
@@ -144,9 +143,13 @@ pub enum Job {
     Pictures(pictures::Job),
 }
 
-pub fn work(job: Job) -> Result<()> {
-    match job {
-        Job::Labs { name, settings, done } => harness::work(&labs::named(&name), &settings, done),
-        Job::Pictures(job) => pictures::work(&job),
+impl crate::worker::Work for Job {
+    fn work(self) -> Result<()> {
+        match self {
+            Job::Labs { name, settings, done } => {
+                harness::work(&labs::named(&name), &settings, done)
+            }
+            Job::Pictures(job) => pictures::work(&job),
+        }
     }
 }

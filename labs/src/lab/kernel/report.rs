@@ -5,15 +5,14 @@
 use std::ffi::OsString;
 
 use anyhow::Result;
+use gpulab_results::units::figure;
+use gpulab_results::{Row, Status, table};
 use itertools::Itertools;
 
 use super::harness::{Entry, Event, Settings, entries};
 use super::{Job, labs};
 use crate::exit::Exit;
-use crate::results::{Row, Status};
 use crate::session::Session;
-use crate::units::figure;
-use crate::{table, worker};
 
 pub fn run(
     name: &str,
@@ -33,7 +32,7 @@ pub fn run(
     while outcome.is_ok() && rows.len() < entries.len() {
         let job = Job::Labs { name: name.into(), settings: settings.clone(), done: rows.len() };
         let mut if_lost = None;
-        outcome = session.work(&worker::Job::Kernel(job), environment, |event| match event {
+        outcome = session.work(&job, environment, |event| match event {
             Event::Running => if_lost = Some(Status::Wrong),
             Event::Stuck => if_lost = Some(Status::Timeout),
             Event::Finished(row) => {

@@ -14,9 +14,8 @@ use tempfile::TempDir;
 
 use crate::exit::{self, Exit};
 use crate::field::{Baseline, Variant};
-use crate::lab::schedule;
-use crate::library;
 use crate::session::Session;
+use crate::{library, schedule_file};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
@@ -77,7 +76,7 @@ pub fn run(args: &Args, mut session: Session) -> Result<Exit> {
 
 /// Gives the program's exit status, as a shell would.
 fn profiled(args: &Args, session: &mut Session) -> Result<i32> {
-    let schedule = args.schedule.as_deref().map(schedule::load).transpose()?;
+    let schedule = args.schedule.as_deref().map(schedule_file::load).transpose()?;
     let folder = TempDir::with_prefix("gpulab-").context("cannot make a temporary folder")?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("GPULAB_PROFILE", folder.path());

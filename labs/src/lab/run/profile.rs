@@ -4,13 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Result;
+use gpulab_results::units::size;
+use gpulab_results::{Row, Source, table};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use crate::results::{Row, Source};
 use crate::session::Session;
-use crate::table;
-use crate::units::size;
 
 /// A record is a count of calls, and then in JSON what they were.
 const RECORD_BYTES: usize = 512;

@@ -1,9 +1,8 @@
 //! A schedule's steps, with a few small numbers going through them.
 
 use gpulab_collectives::schedule::{Move, Place, Verified};
+use gpulab_results::table;
 use itertools::Itertools;
-
-use crate::table;
 
 /// What four ranks hold before a reduction. Larger examples go round it again.
 const INPUTS: [[i64; 4]; 4] = [[1, 0, 2, 1], [2, 1, 0, 3], [0, 3, 1, 0], [1, 2, 4, 1]];

@@ -1,7 +1,6 @@
 //! `gpulab schedule`: what an algorithm does, step by step, and whether it is correct.
 
 mod example;
-mod file;
 mod traffic;
 
 use std::io::{ErrorKind, Write};
@@ -12,15 +11,14 @@ use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser
 use gpulab_collectives::Collective;
 use gpulab_collectives::algorithms::{Algorithm, Wiring};
 use gpulab_collectives::schedule::{FaultKind, MAX_RANKS, Schedule, Verified};
+use gpulab_diagnose::assume::TopoArgs;
+use gpulab_results::{Finding, Row, Severity, Source, Status, units};
 use gpulab_topology::Topology;
 use itertools::Itertools;
 use strum::{VariantArray, VariantNames};
 
-pub use self::file::load;
-use crate::lab::topology::TopoArgs;
-use crate::results::{Finding, Row, Severity, Source, Status};
+use crate::schedule_file;
 use crate::session::Session;
-use crate::units;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  gpulab schedule show all-reduce --algo ring --ranks 4")]
@@ -146,9 +144,9 @@ fn wiring(node: Option<&Topology>, ranks: usize) -> Result<Wiring> {
 }
 
 fn show(options: &Show, session: &mut Session) -> Result<()> {
-    let node = options.built_in.topo.load(session)?;
+    let node = crate::node::load(&options.built_in.topo, session)?;
     let schedule = match &options.schedule {
-        Some(path) => load(path)?,
+        Some(path) => schedule_file::load(path)?,
         None => options.built_in.build(node.as_ref())?,
     };
     wiring(node.as_ref(), schedule.ranks.len())?;
@@ -161,20 +159,20 @@ fn show(options: &Show, session: &mut Session) -> Result<()> {
 }
 
 fn export(built_in: &BuiltIn, session: &mut Session) -> Result<()> {
-    let schedule = built_in.build(built_in.topo.load(session)?.as_ref())?;
-    match writeln!(std::io::stdout(), "{}", file::to_json(&schedule)?) {
+    let schedule = built_in.build(crate::node::load(&built_in.topo, session)?.as_ref())?;
+    match writeln!(std::io::stdout(), "{}", schedule_file::to_json(&schedule)?) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write the schedule"),
     }
 }
 
 fn verify(path: &Path, session: &mut Session) -> Result<()> {
-    let schedule = file::read(path)?;
+    let schedule = schedule_file::read(path)?;
     let (row, title) = (row(&schedule), title(&schedule));
     let verified = match schedule.verify() {
         Ok(verified) => verified,
         Err(fault) if fault.kind == FaultKind::TooLarge => {
-            return Err(file::rejection(path, &fault));
+            return Err(schedule_file::rejection(path, &fault));
         }
         Err(fault) => {
             session.say(title);

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use gpulab_collectives::schedule::Verified;
+use gpulab_results::{Row, table, units};
 use gpulab_topology::Topology;
 use itertools::Itertools;
 use serde_json::json;
 
 use super::counted;
-use crate::results::Row;
-use crate::{table, units};
 
 /// Every ordered pair of eight ranks.
 const MANY_LINKS: usize = 56;

@@ -4,14 +4,14 @@ use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
+use gpulab_results::units::size;
+use gpulab_results::{Row, Source};
 use gpulab_runtime::Attribute::*;
 use gpulab_runtime::Gpu;
 use gpulab_topology::{PciAddress, system_path};
 
 use super::LAB;
 use super::pci::Header;
-use crate::results::{Row, Source};
-use crate::units::size;
 
 const UNKNOWN: &str = "unknown";
 

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use gpulab_p2p::{Error, Fault, Memory, Node, Way, Workload};
+use gpulab_results::{Row, Source};
 
 use super::LAB;
 use crate::exit::Exit;
-use crate::results::{Row, Source};
 use crate::worker;
 
 const EARLY_ENTRIES: u64 = 1000;
@@ -47,7 +47,7 @@ fn send<T, const N: usize>(
             rows.into_iter().zip(figures).for_each(|(row, f)| worker::reply(&fill(row, f)));
         }
         Err(Error::Fault(fault)) => {
-            rows.into_iter().for_each(|row| worker::reply(&crate::lab::p2p::faulty(row, &fault)));
+            rows.into_iter().for_each(|row| worker::reply(&crate::transfers::faulty(row, &fault)));
             if let Fault::Timeout(what) = fault {
                 return Err(Exit::Hardware.because(what));
             }

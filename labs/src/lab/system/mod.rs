@@ -7,12 +7,12 @@ mod pci;
 
 use anyhow::Result;
 use gpulab_p2p::Seat;
+use gpulab_results::{Row, Status, table, units};
 use itertools::Itertools;
 
-use crate::lab::p2p::Bench;
-use crate::results::{Row, Status};
 use crate::session::Session;
-use crate::{table, units, worker};
+use crate::transfers::Bench;
+use crate::worker;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Example:\n  gpulab system --device 1")]
@@ -40,7 +40,7 @@ const TABLES: [(&str, &str, [&str; 3]); 5] = [
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let seat = Bench::new(session, &[args.device], None)?.seats.remove(0);
     let mut rows: Vec<Row> = Vec::new();
-    let outcome = session.work(&worker::Job::System(Job(seat)), &[], |row| rows.push(row));
+    let outcome = session.work(&Job(seat), &[], |row| rows.push(row));
 
     for row in rows.iter().filter(|row| row.case == "device") {
         let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_string();
@@ -76,9 +76,12 @@ fn line(row: &Row) -> Vec<String> {
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct Job(Seat);
 
-pub fn work(Job(seat): Job) -> Result<()> {
-    // Releasing them would wait for any work that is stuck, and the process is about to end anyway.
-    let gpu = std::mem::ManuallyDrop::new(gpulab_runtime::Gpu::open(seat.gpu)?);
-    worker::reply(&device::describe(&gpu)?);
-    experiments::run(&std::mem::ManuallyDrop::new(gpulab_p2p::Node::open(&[seat])?))
+impl crate::worker::Work for Job {
+    fn work(self) -> Result<()> {
+        let Job(seat) = self;
+        // Releasing them would wait for any work that is stuck, and the process is about to end anyway.
+        let gpu = std::mem::ManuallyDrop::new(gpulab_runtime::Gpu::open(seat.gpu)?);
+        worker::reply(&device::describe(&gpu)?);
+        experiments::run(&std::mem::ManuallyDrop::new(gpulab_p2p::Node::open(&[seat])?))
+    }
 }

@@ -1,8 +1,7 @@
 //! The first 64 bytes of a PCI device's configuration space, which any user may read.
 
+use gpulab_results::units;
 use itertools::Itertools;
-
-use crate::units;
 
 /// The header, as 32-bit registers.
 pub struct Header([u32; 16]);

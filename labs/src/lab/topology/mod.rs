@@ -1,21 +1,17 @@
 //! `gpulab topology`: how the node is wired.
 
-mod probe;
 mod routes;
-mod source;
 mod tree;
-pub mod view;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use gpulab_diagnose::assume::TopoArgs;
+use gpulab_diagnose::doctor::warnings;
+use gpulab_results::{Finding, Severity, table, view};
 use gpulab_topology::{Origin, PRESETS, Topology};
-pub use probe::{Job, live, survey, work};
 use serde_json::json;
-pub use source::TopoArgs;
 
-use crate::exit::Exit;
-use crate::results::{Finding, Severity};
+use crate::node;
 use crate::session::Session;
-use crate::table;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = help())]
@@ -34,7 +30,7 @@ fn help() -> String {
 }
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    let (topology, cuda) = args.machine.load_or_survey(session)?;
+    let (topology, cuda) = node::load_or_survey(&args.machine, session)?;
     if topology.gpus.is_empty() {
         return cuda;
     }
@@ -71,14 +67,8 @@ fn show_routes(session: &mut Session, topology: &Topology) -> Result<()> {
     Ok(())
 }
 
-/// What was odd in the topology's source.
-pub fn warnings(topology: &Topology) -> impl Iterator<Item = Finding> {
-    let finding = |warning| Finding::new(Severity::Warning, "topology-incomplete", warning);
-    topology.warnings.iter().map(finding)
-}
-
 /// Prints each GPU's NVLinks, if any has some.
-pub fn show_nvlinks(session: &mut Session, topology: &Topology) {
+fn show_nvlinks(session: &mut Session, topology: &Topology) {
     if let Some(table) = view::nvlinks(topology) {
         session.say(format_args!("\nNVLinks\n{table}"));
         if topology.virtual_machine
@@ -95,7 +85,7 @@ pub fn tour(session: &mut Session) -> Result<()> {
         session.find(Finding::new(Severity::Info, "no-gpu", format!("no GPU is measured: {why}")));
         return Ok(());
     }
-    let topology = live(session)?;
+    let topology = node::live(session)?;
     session.say(format_args!("{} {}", view::heading(&topology), view::CEILINGS));
     session.say(view::gpus(&topology));
     if topology.gpus.len() > 1 {
@@ -103,30 +93,4 @@ pub fn tour(session: &mut Session) -> Result<()> {
         session.say(routes::bisection(&topology, topology.bisection().as_ref()));
     }
     Ok(())
-}
-
-/// Makes `topology` the one in the results.
-pub fn record(session: &mut Session, topology: &Topology) -> Result<()> {
-    session.document.topology = serde_json::to_value(topology)?;
-    Ok(())
-}
-
-impl TopoArgs {
-    /// The machine that `--topo` names or else, as [`survey`] gives it, this one with its GPUs.
-    pub fn load_or_survey(&self, session: &mut Session) -> Result<(Topology, Result<()>)> {
-        if let Some(topology) = self.load(session)? {
-            return Ok((topology, Ok(())));
-        }
-        if self.gpu.is_some() {
-            bail!("--gpu says what the GPUs of another machine are, so it needs --topo");
-        }
-        let (topology, cuda) = survey(session)?;
-        if topology.gpus.is_empty()
-            && let Ok(Err(why)) = session.probe()
-        {
-            let message = format!("{why}. Without a GPU, try --topo hgx-h100, or --topo FILE");
-            return Err(Exit::Hardware.because(message));
-        }
-        Ok((topology, cuda))
-    }
 }

@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 
+use gpulab_results::view::{number, ranges, rate};
 use gpulab_topology::{Bisection, Link, LinkKind, Node, NvLinkPath, Path, Route, Topology};
 use itertools::Itertools;
 use serde::Serialize;
-
-use super::view::{number, ranges, rate};
 
 /// The results list every pair's route for up to this many GPUs, which is the largest NVLink rack.
 const MOST_LISTED: usize = 72;

@@ -1,9 +1,8 @@
 //! The PCIe tree, drawn as text.
 
+use gpulab_results::units;
 use gpulab_topology::{HubKind, Node, Origin, PciAddress, Pcie, PcieMode, Topology};
 use itertools::Itertools;
-
-use crate::units;
 
 /// The tree of each NUMA node, under a heading.
 pub fn draw(topology: &Topology) -> String {

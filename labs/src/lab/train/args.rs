@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::builder::RangedU64ValueParser;
 use gpulab_collectives::DataType;
+use gpulab_results::units::parse_size;
 use gpulab_train::{AdamW, Precision, Settings, Shape, Strategy};
 
 use crate::field::{self, Field, List, Variant, list, named};
-use crate::units::parse_size;
 
 /// PyTorch's default, which suits large models.
 const USUAL_BUCKET_BYTES: usize = 25 << 20;

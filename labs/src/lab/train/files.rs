@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use gpulab_results::Row;
+use gpulab_results::output::{Kind, Output};
 use gpulab_train::{Lane, Settings, Span, Text, Weights};
 use itertools::Itertools;
 use safetensors::tensor::{Dtype, TensorView};
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::output::{Kind, Output};
-use crate::results::Row;
 
 /// The version of the tensors' names and layout, and of the metadata.
 const VERSION: u32 = 1;

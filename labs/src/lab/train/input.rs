@@ -6,12 +6,12 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use encoding_rs::Encoding;
+use gpulab_results::units::figure;
 use gpulab_train::{Footprint, Settings, Text};
 use itertools::Itertools;
 
 use crate::field::Field;
 use crate::machine;
-use crate::units::figure;
 
 /// The last of the queries that end Isaac Newton's Opticks (1730), which is in the public domain.
 const BUILT_IN: &[u8] = include_bytes!("opticks.txt");

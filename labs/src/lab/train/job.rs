@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpulab_collectives::{Collective, Communicator, DataType, Spec};
+use gpulab_results::Status;
 use gpulab_train::{Settings, Step, Strategy, Text, Trainer, Weights, contend};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,6 @@ use super::rows::Pace;
 use super::{files, input};
 use crate::exit::Exit;
 use crate::field::{Field, Variant};
-use crate::results::Status;
 use crate::worker::{self, progress, reply};
 
 /// Timed steps at each bucket size.
@@ -37,30 +37,36 @@ pub enum Task {
     Contend,
 }
 
-pub fn work(job: Job) -> Result<()> {
-    let bytes = input::read(job.text.as_deref())?;
-    let text = Text::new(&bytes, &job.settings)?;
-    let communicator = &mut job.field.communicator()?;
-    match &job.task {
-        Task::Train { steps, save } => {
-            job.with_trainer(communicator, text, |trainer| job.train(trainer, text, *steps, save));
-        }
-        Task::SweepBuckets => {
-            let all = job.settings.shape.parameters() * job.settings.gradients.bytes();
-            for bucket_bytes in (0..5).rev().map(|n| all.next_power_of_two() >> (2 * n)) {
-                let job =
-                    Job { settings: Settings { bucket_bytes, ..job.settings }, ..job.clone() };
-                job.with_trainer(communicator, text, |trainer| job.time_bucket(trainer, text));
+impl crate::worker::Work for Job {
+    fn work(self) -> Result<()> {
+        let bytes = input::read(self.text.as_deref())?;
+        let text = Text::new(&bytes, &self.settings)?;
+        let communicator = &mut self.field.communicator()?;
+        match &self.task {
+            Task::Train { steps, save } => {
+                self.with_trainer(communicator, text, |trainer| {
+                    self.train(trainer, text, *steps, save)
+                });
+            }
+            Task::SweepBuckets => {
+                let all = self.settings.shape.parameters() * self.settings.gradients.bytes();
+                for bucket_bytes in (0..5).rev().map(|n| all.next_power_of_two() >> (2 * n)) {
+                    let job = Job {
+                        settings: Settings { bucket_bytes, ..self.settings },
+                        ..self.clone()
+                    };
+                    job.with_trainer(communicator, text, |trainer| job.time_bucket(trainer, text));
+                }
+            }
+            Task::Contend => {
+                progress(format_args!("contending with {} blocks", self.field.blocks));
+                let choose = |collective, data_type| self.spec(collective, data_type);
+                let contention = contend(communicator, &self.settings, &choose)?;
+                self.contention_rows(contention).iter().for_each(reply);
             }
         }
-        Task::Contend => {
-            progress(format_args!("contending with {} blocks", job.field.blocks));
-            let choose = |collective, data_type| job.spec(collective, data_type);
-            let contention = contend(communicator, &job.settings, &choose)?;
-            job.contention_rows(contention).iter().for_each(reply);
-        }
+        Ok(())
     }
-    Ok(())
 }
 
 impl Job {

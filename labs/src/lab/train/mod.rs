@@ -13,20 +13,20 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 pub use args::Args;
 use gpulab_collectives::Collective::{AllGather, AllReduce, ReduceScatter};
+use gpulab_results::output::Kind;
+use gpulab_results::units::figure;
+use gpulab_results::{Finding, Row, Severity, table};
 use gpulab_train::{Footprint, Precision, Settings, Strategy, Text};
 use itertools::Itertools;
-pub use job::{Job, work};
+pub use job::Job;
 use serde::Deserialize;
 
 use self::job::Task;
 use crate::exit::Exit;
 use crate::field::{Baseline, Field, Variant, nccl};
+use crate::library;
 use crate::machine::Cuda;
-use crate::output::Kind;
-use crate::results::{Finding, Row, Severity};
 use crate::session::Session;
-use crate::units::figure;
-use crate::{library, table, worker};
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     let mut field = Field::new(&args.placement, None, session)?;
@@ -201,7 +201,7 @@ fn start(job: &Job, steps: usize, session: &mut Session) -> Result<()> {
         variables.extend(["NCCL_MIN_CTAS", "NCCL_MAX_CTAS"].map(|n| (n.into(), (&blocks).into())));
     }
     let (voice, mut rows) = (session.voice(), Vec::new());
-    let outcome = session.work(&worker::Job::Train(Box::new(job.clone())), &variables, |row| {
+    let outcome = session.work(job, &variables, |row| {
         show::line(&row, steps).into_iter().for_each(|line| voice.say(line));
         rows.push(row);
     });

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use gpulab_collectives::Collective;
 use gpulab_collectives::model::{Cluster, Cost, Setup};
+use gpulab_diagnose::assume::reference_network;
+use gpulab_schedule::model::by_name;
 use gpulab_train::Exchange;
 use itertools::Itertools;
 
 use super::Job;
 use crate::field::Field;
-use crate::lab::predict;
 
 /// The costs of one job's collectives, each worked out when it is first met.
 pub struct Prices<'a> {
@@ -27,7 +28,7 @@ impl<'a> Prices<'a> {
     pub fn of(&mut self, exchange: &Exchange) -> Option<f64> {
         let (collective, cluster) = (exchange.collective, self.cluster.as_ref());
         let name = self.job.variant_for(collective).to_string();
-        let price = || predict::price(cluster?, &name, collective, 0).ok();
+        let price = || by_name::price(cluster?, &name, collective, 0).ok();
         let cost = self.known.entry(collective).or_insert_with(price).as_ref()?;
         Some(cost.at(exchange.bytes() as u64).time_us)
     }
@@ -49,6 +50,6 @@ fn cluster(field: &Field) -> Option<Cluster> {
     }
     let mut setup = Setup::of(node);
     (setup.ranks, setup.nodes, setup.transport) = (field.ranks, nodes, field.transport);
-    setup.network = Some(predict::reference_network(node));
+    setup.network = Some(reference_network(node));
     Cluster::new(node, &setup).ok()
 }

@@ -1,12 +1,12 @@
 //! What was measured, as rows of results.
 
+use gpulab_results::{Row, Source, Status};
 use gpulab_runtime::Timing;
 use gpulab_train::{Contention, Decoded, Lane, Precision, Split, Strategy, Timeline};
 use itertools::{Itertools, izip};
 use serde_json::json;
 
 use super::Job;
-use crate::results::{Row, Source, Status};
 
 /// The times of a run's steps.
 #[derive(Default)]

@@ -1,12 +1,10 @@
 //! The rows, for people.
 
+use gpulab_results::table::{paragraph, render};
+use gpulab_results::units::{figure, size};
+use gpulab_results::{Row, Source, Status, redact};
 use itertools::Itertools;
 use serde_json::Value;
-
-use crate::redact;
-use crate::results::{Row, Source, Status};
-use crate::table::{paragraph, render};
-use crate::units::{figure, size};
 
 fn number(row: &Row, key: &str) -> f64 {
     row.more.get(key).and_then(Value::as_f64).unwrap_or_default()

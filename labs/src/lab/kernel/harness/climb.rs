@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use gpulab_results::Row;
 use gpulab_runtime::{Attribute, Stream};
 
 use super::check::{Mistakes, POISON};
 use super::plan::Step;
 use super::{Array, Bench, Buffer, Check, Event, Ladder, Plan, Size};
 use crate::exit::Exit;
-use crate::results::Row;
 use crate::worker;
 
 /// Words after an output that must stay untouched.

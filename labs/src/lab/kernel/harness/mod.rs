@@ -11,6 +11,7 @@ mod stopwatch;
 mod trial;
 
 use anyhow::Result;
+use gpulab_results::{Row, Source, Status};
 use gpulab_runtime::Error;
 use gpulab_runtime::libraries::{nvrtc, nvtx};
 use serde::{Deserialize, Serialize};
@@ -27,7 +28,6 @@ pub use self::roof::Roof;
 pub use self::trial::{Figure, Trial, verify};
 use super::mine::{Contract, Submission};
 use crate::exit::Exit;
-use crate::results::{Row, Source, Status};
 use crate::worker;
 
 /// A question, and the cases that answer it.

@@ -3,10 +3,10 @@
 use std::fmt::Display;
 
 use anyhow::Result;
+use gpulab_results::{Row, Source};
 
 use super::{Bench, Event};
 use crate::exit::Exit;
-use crate::results::{Row, Source};
 use crate::worker;
 
 pub struct Trial {

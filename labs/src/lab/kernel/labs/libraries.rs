@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 use gpulab_kernels::ladder::shape::THREADS;
+use gpulab_results::Source;
 use gpulab_runtime::libraries::cublas::Precision;
 use gpulab_runtime::libraries::nvrtc::{self, Compiled};
 use gpulab_runtime::{Module, Shape, Timing};
@@ -14,7 +15,6 @@ use crate::lab::kernel::harness::{
     Array, Bench, Buffer, Case, Check, Figure, Lab, Ladder, Rung, Trial, Work, line, uniform,
     verify,
 };
-use crate::results::Source;
 
 pub const LAB: Lab = Lab {
     name: "libraries",

@@ -1,10 +1,10 @@
 //! What the GPU has, what its clocks promise, and what it delivers.
 
 use anyhow::Result;
+use gpulab_results::Source;
 use gpulab_runtime::{Attribute, GpuInfo, Shape};
 
 use crate::lab::kernel::harness::{Bench, Case, Figure, Lab, Roof, Trial, uniform, verify};
-use crate::results::Source;
 
 pub const LAB: Lab = Lab {
     name: "limits",

@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use gpulab_results::{Row, Source, Status};
 use image::RgbImage;
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,6 @@ pub use self::lane::Lane;
 use self::read::read;
 use super::harness::{Bench, verify};
 use crate::exit::Exit;
-use crate::results::{Row, Source, Status};
 use crate::session::Session;
 use crate::worker;
 
@@ -49,7 +49,7 @@ pub fn run(
     std::fs::create_dir_all(&out).with_context(|| format!("cannot make {}", out.display()))?;
     let job = Job { tasks: tasks(files, &out.canonicalize()?), device };
     let (voice, mut rows) = (session.voice(), Vec::new());
-    let job = worker::Job::Kernel(super::Job::Pictures(job));
+    let job = super::Job::Pictures(job);
     let outcome = session.work(&job, &[], |row: Row| {
         let note = row.more.get("note").and_then(|note| note.as_str());
         voice.say(format!("{}: {}", row.variant, row.reason.as_deref().or(note).unwrap_or("")));

@@ -1,0 +1,232 @@
+//! What the model expects of an nccl-tests run, on the machine that was named or that fits the log.
+
+use anyhow::Result;
+use gpulab_results::{Finding, Severity};
+use gpulab_schedule::model::{Cluster, Cost, Nccl, Setup};
+use gpulab_schedule::{Collective, Transport};
+use gpulab_topology::Topology;
+
+use super::candidates::{self, Candidate, Fit, NORMAL};
+use super::identify::{Domain, Job};
+use super::network::{self, Cards};
+use super::read::{Fact, Notes, Sweep};
+use super::{Given, median};
+use crate::assume::hint;
+
+/// Sound boards differ far less than other machines, once four GPUs move a gibibyte.
+const NORMAL_BOARD: f64 = 0.82;
+/// Sound networks differ more: they reach from 65% of their cards' rate, and the model takes 94%.
+const NORMAL_NETWORK: f64 = 0.7;
+/// So do the channels that NCCL gives one peer there.
+const NORMAL_PEER: f64 = 0.55;
+/// Two GPUs that exchange halves spend as much on copying their own. Logs: 68% to 81% on two B200.
+const NORMAL_PAIR: f64 = 0.65;
+/// What a hop over EFA adds: with Hopper or later, and before. Logs: 22 and 70 µs.
+const EFA_US: [f64; 2] = [22.0, 70.0];
+/// A board's rings may stand in for a faster algorithm only if the figures are truly theirs.
+const RING_SPEED: f64 = 0.93;
+
+pub struct Expectation {
+    pub node: Topology,
+    pub setup: Setup,
+    pub cost: Cost,
+    /// The speed at the largest sizes, as a share of what is expected...
+    pub share: f64,
+    /// ...and the least that is normal.
+    pub least: f64,
+    /// What was taken for granted.
+    pub assumed: Vec<Finding>,
+    /// What is wrong with the machine, by the files that describe it.
+    pub faults: Vec<Finding>,
+    /// Whether the network's rate is a guess with nothing to go on.
+    pub network_unknown: bool,
+    /// Whether the user gave it.
+    pub network_given: bool,
+}
+
+/// The speed at the largest sizes, as a share of what is expected.
+fn share(sweep: &Sweep, cost: &Cost) -> f64 {
+    let largest = sweep.sizes.iter().map(|size| size.bytes).max().unwrap_or(0);
+    let top = sweep.sizes.iter().filter(|size| size.bytes >= largest / 5 && size.bytes > 0);
+    let shares = top.flat_map(|size| {
+        size.placements.iter().map(|figures| cost.at(size.bytes).time_us / figures.time_us)
+    });
+    // The median forgives one noisy row, but the largest size is the one that the verdict quotes.
+    let last = sweep.sizes.iter().filter(|size| size.bytes == largest && largest > 0);
+    let last = median(last.map(|size| cost.at(largest).time_us / size.best_us()));
+    median(shares).zip(last).map_or(1.0, |(usual, last)| usual.min(1.05 * last))
+}
+
+/// The last size that moved faster than the links could carry it. `factor` makes bus bandwidth.
+pub fn above_ceiling(sweep: &Sweep, factor: f64, cost: &Cost) -> Option<u64> {
+    let ceiling = cost.at(1 << 40).ceiling_gbs?;
+    let mut sizes = sweep.sizes.iter().filter(|size| size.bytes > 0);
+    let above = sizes.rfind(|size| factor * size.bytes as f64 / size.best_us() / 1e3 > ceiling);
+    above.map(|size| size.bytes)
+}
+
+/// `None` if too little is known of the GPUs and their network.
+pub fn of(
+    sweep: &Sweep,
+    job: &Job,
+    collective: Collective,
+    given: Given,
+) -> Result<Option<Expectation>> {
+    let (gpus, machine, across) =
+        (job.ranks.div_ceil(job.nodes), &given.args.machine, job.nodes > 1);
+    let mut machines = candidates::of(given, sweep.gpu(), gpus)?;
+    let opaque = machines.all.is_empty();
+    if opaque && across && (machine.states_card_rate() || sweep.notes.card_gigabits.is_some()) {
+        let sheet = candidates::unbounded(sweep.gpu().unwrap_or_default());
+        machines.all = sheet.map_or(Ok(Vec::new()), |sheet| candidates::usual(sheet, gpus))?;
+    }
+    // When it is the model that is judged, the figures must not steer it. Across nodes it is the
+    // network that sets them, so they say nothing of the board.
+    let steered = !given.args.accuracy;
+    machines.all.truncate(if steered && !across { usize::MAX } else { 1 });
+
+    let (mut priced, mut fits) = (Vec::new(), Vec::new());
+    for candidate in &machines.all {
+        let (setup, cards, calibrated) = lay_out(sweep, job, candidate, given)?;
+        let cluster = Cluster::new(&candidate.node, &setup).map_err(hint)?;
+        let least = least(sweep, job, &candidate.node);
+        let (cost, fit) = price(sweep, collective, &cluster, steered.then_some(least))?;
+        priced.push((setup, cards, calibrated, cost, least));
+        fits.push(fit);
+    }
+    let chosen = candidates::choose(&fits);
+    let Some((candidate, (setup, cards, mut assumed, cost, least))) =
+        machines.all.into_iter().zip(priced).nth(chosen)
+    else {
+        return Ok(None);
+    };
+
+    if opaque {
+        let message =
+            "There is no data sheet here for these GPUs, so only their network is judged.";
+        assumed.push(Finding::new(Severity::Info, "gpu-unknown", message));
+    } else if gpus > 1 && job.domain == Domain::OneHost {
+        assumed.extend(candidates::assumed(&candidate, &fits, chosen));
+    }
+    assumed.extend(domain(job));
+    assumed.extend(cards.finding(machine).filter(|_| across));
+    // Only whole boards of modules are sold with a network to match. Cards that were counted may
+    // still be of the generation before, at half the rate.
+    let (node, share) = (candidate.node, fits[chosen].share);
+    let board = gpus >= 8 && node.gpus[0].model().is_some_and(|model| model.module);
+    let guessed = !cards.rate_known && !machine.states_network();
+    let older = cards.count_known && share >= NORMAL / 2.0;
+    let network_unknown = (guessed && (!board || older)) || (opaque && gpus > 1);
+    let (faults, network_given) = (machines.faults, machine.states_network());
+    Ok(Some(Expectation {
+        node,
+        setup,
+        cost,
+        share,
+        least,
+        assumed,
+        faults,
+        network_unknown,
+        network_given,
+    }))
+}
+
+fn least(sweep: &Sweep, job: &Job, node: &Topology) -> f64 {
+    let board =
+        job.nodes == 1 && job.ranks >= 4 && node.gpus[0].model().is_some_and(|it| it.module);
+    let large = sweep.sizes.iter().any(|size| size.bytes >= 1_000_000_000);
+    match job.collective {
+        Some(Collective::AllReduce) if board && large => NORMAL_BOARD,
+        Some(Collective::SendRecv) if job.nodes > 1 => NORMAL_PEER,
+        _ if job.nodes > 1 => NORMAL_NETWORK,
+        Some(parted) if job.ranks == 2 && parted.parts(2) == 2 => NORMAL_PAIR,
+        _ => NORMAL,
+    }
+}
+
+/// The cost of the algorithm that the log names, or of NCCL's own choice. Given the `least` share
+/// that is normal, another algorithm takes its place where that alone explains the figures.
+fn price(
+    sweep: &Sweep,
+    collective: Collective,
+    cluster: &Cluster,
+    least: Option<f64>,
+) -> Result<(Cost, Fit)> {
+    let (factor, named) = (collective.bus_factor(cluster.ranks()), algorithm(&sweep.notes));
+    let largest = sweep.sizes.iter().map(|size| size.bytes).max().unwrap_or(0);
+    let under = |algorithm| {
+        let cost = cluster.nccl(algorithm, collective, 0)?;
+        let above_ceiling = above_ceiling(sweep, factor, &cost) >= Some(largest / 5);
+        anyhow::Ok((Fit { share: share(sweep, &cost), above_ceiling }, cost))
+    };
+    let first = under(named).or_else(|_| under(Nccl::Default))?;
+    let other = match least {
+        Some(_) if first.0.above_ceiling => {
+            let faster = [Nccl::Default, Nccl::Tree, Nccl::Nvls].into_iter().flat_map(under);
+            faster.into_iter().find(|(fit, _)| !fit.above_ceiling)
+        }
+        // Many sound machines run rings where the model would take a tree or the switches.
+        Some(least) if first.0.share < least && named == Nccl::Default => {
+            let fits = |fit: &Fit| cluster.nodes() > 1 || fit.share >= RING_SPEED;
+            under(Nccl::Ring).ok().filter(|(fit, _)| !fit.above_ceiling && fits(fit))
+        }
+        _ => None,
+    };
+    let (fit, cost) = other.unwrap_or(first);
+    Ok((cost, fit))
+}
+
+fn lay_out(
+    sweep: &Sweep,
+    job: &Job,
+    candidate: &Candidate,
+    given: Given,
+) -> Result<(Setup, Cards, Vec<Finding>)> {
+    let (machine, notes, node) = (&given.args.machine, &sweep.notes, &candidate.node);
+    let (mut setup, calibrated) = machine.setup(node)?;
+    (setup.ranks, setup.nodes) = (job.ranks, job.nodes);
+    setup.gpus_per_thread = sweep.gpus_per_thread.unwrap_or(1).min(job.ranks);
+    let linked = node.gpus[0].nvlink.as_ref().is_some_and(|links| links.count() > 0);
+    let (direct, forbidden) = (notes.has(Fact::Direct), notes.is_set("NCCL_P2P_DISABLE", &["1"]));
+    let staged = notes.has(Fact::ThroughHost) || forbidden || (candidate.staged && !direct);
+    // GPUs with NVLinks that go through the host are broken, and are still held to their links.
+    if machine.peer_access.is_none() && !linked && direct != staged {
+        setup.transport = if direct { Transport::Peer } else { Transport::Host };
+    }
+    let cards = network::of(notes, machine, node, job.ranks.div_ceil(job.nodes));
+    setup.network = Some(cards.network);
+    if notes.has(Fact::Efa) && machine.nic_latency_us.is_none() {
+        setup.network_latency_us =
+            EFA_US[usize::from(node.gpus[0].compute_capability < Some((9, 0)))];
+    }
+    Ok((setup, cards, calibrated))
+}
+
+/// The algorithm that the log says was used.
+fn algorithm(notes: &Notes) -> Nccl {
+    let set = notes.settings.get("NCCL_ALGO").map(|name| name.to_lowercase());
+    let off = notes.has(Fact::NoSwitchReduction) || notes.is_set("NCCL_NVLS_ENABLE", &["0"]);
+    match notes.algorithm.as_deref().or(set.as_deref()) {
+        Some("ring") => Nccl::Ring,
+        Some("tree") => Nccl::Tree,
+        Some("nvls" | "nvlstree" | "nvls_tree") => Nccl::Nvls,
+        _ if off => Nccl::Ring,
+        // AWS's recipes set NCCL_ALGO=RING, in the years when NCCL did not report that.
+        None if notes.has(Fact::Efa) && notes.version.is_some_and(|it| it < (2, 12)) => Nccl::Ring,
+        _ => Nccl::Default,
+    }
+}
+
+fn domain(job: &Job) -> Option<Finding> {
+    let message = match job.domain {
+        Domain::OneHost => return None,
+        Domain::Stated => {
+            "NVLink joins the hosts (MNNVL), so each NVLink domain counts as one node."
+        }
+        Domain::Assumed => {
+            "Assuming that NVLink joins up to 72 of these GPUs, as in an NVL72 rack, which then \
+             counts as one node. --nodes says otherwise."
+        }
+    };
+    Some(Finding::new(Severity::Info, "machine-assumed", message))
+}

@@ -1,0 +1,152 @@
+//! What went wrong in a run, speed apart: it failed, hung, stopped early or gave wrong values.
+
+use gpulab_results::{Finding, Severity};
+use itertools::Itertools;
+
+use super::known::Kind;
+use super::read::{Fact, Sweep};
+use super::verdict::roughly;
+
+pub fn of(sweep: &Sweep) -> Vec<Finding> {
+    let mut findings = Vec::from_iter(ending(sweep));
+    findings.extend(known_lines(sweep));
+    let figures = || sweep.sizes.iter().flat_map(|s| s.placements.iter().map(move |f| (s, f)));
+    if sweep.failed_check || figures().any(|(_, figures)| figures.wrong > Some(0.0)) {
+        let message = "The run's own check found wrong values. Peer access that loses data, \
+                       under ACS or an IOMMU, is the usual cause: run `gpulab p2p`, which checks \
+                       each pair. Between nodes, try NCCL_PROTO=^LL128 as well.";
+        findings.push(Finding::new(Severity::Problem, "wrong-values", message));
+    }
+    let disagrees = figures().find(|(size, figures)| {
+        let from_time = size.bytes as f64 / figures.time_us / 1e3;
+        (from_time - figures.algorithm_gbs).abs() > 0.02 + 0.05 * from_time
+    });
+    let is_plain = !matches!(sweep.program.as_deref(), Some("hypercube" | "alltoallv"));
+    if let Some((size, _)) = disagrees.filter(|_| is_plain) {
+        let message = format!(
+            "On line {}, size over time is not the algorithm bandwidth beside it. The log was \
+             changed or mixed with another. The verdict goes by the times.",
+            size.line
+        );
+        findings.push(Finding::new(Severity::Warning, "columns-disagree", message));
+    }
+    findings
+}
+
+/// How the run ended, if that was not at its end.
+fn ending(sweep: &Sweep) -> Option<Finding> {
+    let notes = &sweep.notes;
+    let has_cause = notes.lines().any(|(known, _)| known.kind == Kind::Cause);
+    let hosts = sweep.ranks.iter().map(|rank| &rank.host).unique().count();
+    if let Some((crash, line)) = notes.crash() {
+        let advice = match &notes.warning {
+            _ if has_cause => String::new(),
+            Some(warning) => format!("NCCL's first warning: {warning}. {}", crash.advice),
+            None if !crash.advice.is_empty() => crash.advice.into(),
+            None if line.contains("CUDA failure") => {
+                "CUDA failed outside NCCL: run `gpulab doctor`.".into()
+            }
+            None if notes.heard => "NCCL gives no warning here: read the other ranks' logs.".into(),
+            None if hosts > 1 => {
+                "Run it again with NCCL_DEBUG=WARN for the reason. Between hosts it \
+                                  is often the wrong interface: see NCCL_SOCKET_IFNAME."
+                    .into()
+            }
+            None => "Run it again with NCCL_DEBUG=WARN for the reason.".into(),
+        };
+        let message = format!("The run failed: {line}. {advice}");
+        return Some(Finding::new(Severity::Problem, crash.code, message.trim_end()));
+    }
+    if sweep.is_bare() || sweep.is_finished() {
+        return None;
+    }
+    let advice = match hosts {
+        _ if has_cause => "",
+        0 => "",
+        1 => {
+            " On one host, a hang is usually peer access that is granted but broken, by ACS, \
+                 the IOMMU or an early driver for the RTX 4090: NCCL_P2P_DISABLE=1 confirms it, \
+                 and `gpulab doctor` tries each pair."
+        }
+        _ if notes.has(Fact::Started) => {
+            " Between hosts, a hang is usually cards that cannot reach \
+                 each other, or ACS: try NCCL_IB_DISABLE=1, and then NCCL_P2P_DISABLE=1."
+        }
+        _ => {
+            " Between hosts, a hang is usually the wrong interface or a firewall: set \
+              NCCL_SOCKET_IFNAME, and run with NCCL_DEBUG=INFO."
+        }
+    };
+    let (severity, code, what) = match (sweep.stuck_at, sweep.sizes.last()) {
+        (Some(bytes), _) => {
+            let what =
+                format!("The run began {} and never finished it: it hung or died.", roughly(bytes));
+            (Severity::Problem, "unfinished", what)
+        }
+        (None, Some(last)) => {
+            let last = roughly(last.bytes);
+            let what = format!(
+                "The rows stop at {last}, with no footer: the run hung or died, or the log is cut."
+            );
+            (Severity::Warning, "unfinished", what)
+        }
+        (None, None) => {
+            let what = "A run lists its devices but has no rows: it hung, or the log is cut.";
+            (Severity::Warning, "no-rows", what.into())
+        }
+    };
+    Some(Finding::new(severity, code, what + advice))
+}
+
+/// A finding for each line whose cause is known, and for the first warning whose cause is not.
+fn known_lines(sweep: &Sweep) -> Vec<Finding> {
+    let notes = &sweep.notes;
+    let survived = sweep.is_finished() && notes.crash().is_none();
+    let mut findings = Vec::new();
+    for (known, line) in notes.lines() {
+        let severity = match known.kind {
+            Kind::Crash => continue,
+            Kind::Cause if !survived => Severity::Problem,
+            // What a run has measured outweighs what might have slowed it.
+            Kind::Doubt if survived && known.code == "network-sockets" => continue,
+            Kind::Cause | Kind::Doubt => Severity::Warning,
+            Kind::Harmless => Severity::Info,
+        };
+        if known.code != "acs-off" || findings.iter().all(|it: &Finding| it.code != "acs-redirect")
+        {
+            let message = format!("The log says \"{line}\". {}", known.advice);
+            findings.push(Finding::new(severity, known.code, message));
+        }
+    }
+    let unexplained =
+        notes.crash().is_none() && findings.iter().all(|it| it.severity < Severity::Problem);
+    if let Some(warning) = notes.warning.as_ref().filter(|_| unexplained) {
+        let message = format!("NCCL warns, for a reason that is not known here: {warning}");
+        findings.push(Finding::new(Severity::Warning, "nccl-warning", message));
+    }
+    findings
+}
+
+/// Finds processes that each took itself for rank 0, whether their lines are mixed or in turn.
+pub fn separate_jobs(sweeps: &[Sweep]) -> Option<Finding> {
+    fn leaders<'a>(sweeps: impl IntoIterator<Item = &'a Sweep>) -> usize {
+        let ranks = sweeps.into_iter().flat_map(|sweep| &sweep.ranks);
+        ranks.filter(|rank| rank.rank == 0).unique_by(|rank| (&rank.host, rank.pid)).count()
+    }
+    // A run that hung and was started again has two headers too, but each of its sizes only once.
+    let repeats = |sweep: &&Sweep| {
+        let sizes = sweep.sizes.iter().filter(|size| size.bytes > 0);
+        !sizes.map(|size| (size.bytes, size.element, size.operator)).all_unique()
+    };
+    let alone = |sweep: &&Sweep| sweep.ranks.iter().all(|rank| rank.rank == 0);
+    let mixed = sweeps.iter().filter(|s| repeats(s) || alone(s)).map(|sweep| leaders([sweep]));
+    let lone = sweeps.iter().filter(|sweep| sweep.ranks.len() == 1);
+    let in_turn = lone.into_group_map_by(|sweep| &sweep.program).into_values().map(leaders);
+    let jobs = mixed.chain(in_turn).max().filter(|&jobs| jobs > 1)?;
+    let message = format!(
+        "These are {jobs} separate jobs, not one: {jobs} processes each call themselves rank 0, so \
+         no data passed between them. Build nccl-tests with `make MPI=1`, and launch it with that \
+         same MPI's mpirun, or with `srun --mpi=pmix`."
+    );
+    Some(Finding::new(Severity::Problem, "separate-jobs", message))
+}

@@ -1,0 +1,58 @@
+//! A run's network: as the user says, or else as its log states, and only then as is usual.
+
+use gpulab_results::{Finding, Severity};
+use gpulab_schedule::model::Network;
+use gpulab_topology::Topology;
+
+use super::read::{Fact, Notes};
+use crate::assume::{MachineArgs, reference_network};
+
+/// A node's cards, and how much of that is more than a guess.
+#[derive(Clone, Copy, Debug)]
+pub struct Cards {
+    pub network: Network,
+    pub count_known: bool,
+    pub rate_known: bool,
+}
+
+/// The cards of a node on which the job has `gpus` GPUs.
+pub fn of(notes: &Notes, machine: &MachineArgs, node: &Topology, gpus: usize) -> Cards {
+    let efa = notes.has(Fact::Efa);
+    let mut usual = match reference_network(node) {
+        // AWS gives its V100 nodes 100 Gb/s, its A100 nodes four such cards, and later ones 32.
+        Network { gigabits: ..=100.0, .. } if efa => Network { nics: 1, gigabits: 100.0 },
+        Network { gigabits: ..=200.0, .. } if efa => Network { nics: 4, gigabits: 100.0 },
+        usual => usual,
+    };
+    // A GPU uses the card that is nearest to it, or both ports of one.
+    let ports =
+        notes.card_gigabits.map_or(1.0, |rate| (usual.gigabits / f64::from(rate)).clamp(1.0, 2.0));
+    let listed = notes.cards.values().map(|cards| cards.count()).filter(|&count| count > 0).max();
+    usual.nics = listed.unwrap_or(usual.nics).min(gpus * ports as usize);
+    usual.gigabits = notes.card_gigabits.map_or(usual.gigabits, f64::from);
+    Cards {
+        network: machine.network(usual),
+        count_known: listed.is_some() || machine.states_network(),
+        rate_known: notes.card_gigabits.is_some() || machine.states_card_rate(),
+    }
+}
+
+impl Cards {
+    /// Says what was taken from the log or assumed, unless the user gave it.
+    pub fn finding(self, machine: &MachineArgs) -> Option<Finding> {
+        let Network { nics, gigabits } = self.network;
+        let message = match (self.count_known, self.rate_known) {
+            _ if machine.states_network() => return None,
+            (true, true) => format!("By the log, a node uses {nics} x {gigabits} Gb/s."),
+            (true, false) => format!(
+                "By the log, a node uses {nics} network cards. Assuming {gigabits} Gb/s each; \
+                 --nic-gbps says otherwise."
+            ),
+            (false, _) => format!(
+                "The log does not state its network. Assuming {nics} x {gigabits} Gb/s in each \
+                 node; --nics and --nic-gbps say otherwise."
+            ),
+        };
+        Some(Finding::new(Severity::Info, "network-assumed", message))
+    }
+}

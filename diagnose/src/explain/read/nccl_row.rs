@@ -1,0 +1,146 @@
+//! One row of nccl-tests: a head that says what ran, then a group of figures for each placement.
+//!
+//! The tool prints the three pieces at different times, so they may be on different lines.
+
+use gpulab_results::pattern;
+
+use super::line::figure;
+
+/// The element types, with their sizes in bytes.
+pub(super) const TYPES: [(&str, u64); 14] = [
+    ("int8", 1),
+    ("uint8", 1),
+    ("char", 1),
+    ("f8e4m3", 1),
+    ("f8e5m2", 1),
+    ("half", 2),
+    ("bfloat16", 2),
+    ("int32", 4),
+    ("uint32", 4),
+    ("float", 4),
+    ("int64", 8),
+    ("uint64", 8),
+    ("double", 8),
+    ("int", 4),
+];
+pub(super) const OPERATORS: [&str; 7] = ["sum", "prod", "max", "min", "avg", "mulsum", "none"];
+
+/// What the line of column names says. It has changed over the years, and flags add to it.
+#[derive(Clone, Copy, Debug)]
+pub struct Columns {
+    /// Whether there is a column for the operator, though its cells may be blank.
+    pub operator: bool,
+    root: bool,
+    /// Whether the check's column counts wrong elements, rather than giving a rounding error.
+    counts_wrong: bool,
+    /// Whether the time is the CPU's, under `-C`.
+    cpu_time: bool,
+    /// Figures for each placement.
+    width: usize,
+}
+
+impl Columns {
+    pub fn read(words: &[&str]) -> Option<Self> {
+        let has = |name| words.contains(&name);
+        (has("size") && has("count") && has("algbw") && has("busbw")).then(|| Self {
+            operator: has("redop"),
+            root: has("root"),
+            counts_wrong: !has("error"),
+            cpu_time: has("cputime"),
+            width: if has("i_min") { 8 } else { 4 },
+        })
+    }
+}
+
+/// One message size.
+#[derive(Clone, Debug)]
+pub struct Size {
+    pub line: usize,
+    pub bytes: u64,
+    /// Elements in one part of the buffer.
+    pub count: u64,
+    pub element: &'static str,
+    pub element_bytes: u64,
+    /// As printed, so perhaps `none`.
+    pub operator: Option<&'static str>,
+    /// Whether the root's column names a rank.
+    pub rooted: bool,
+    /// Out of place and then in place, as far as the log goes.
+    pub placements: Vec<Figures>,
+}
+
+/// What one placement measured.
+#[derive(Clone, Copy, Debug)]
+pub struct Figures {
+    pub time_us: f64,
+    pub algorithm_gbs: f64,
+    pub bus_gbs: f64,
+    /// How many elements were wrong, if they were checked.
+    pub wrong: Option<f64>,
+}
+
+impl Size {
+    /// The time of its faster placement.
+    pub fn best_us(&self) -> f64 {
+        self.placements.iter().map(|figures| figures.time_us).fold(f64::INFINITY, f64::min)
+    }
+
+    /// Finds a row's head among `words`, and gives the words after it.
+    pub fn head<'a, 'b>(
+        line: usize,
+        words: &'a [&'b str],
+        columns: Option<Columns>,
+    ) -> Option<(Self, &'a [&'b str])> {
+        let (at, bytes, count, &(element, element_bytes)) =
+            words.windows(3).enumerate().find_map(|(at, three)| {
+                let (bytes, count) = (three[0].parse().ok()?, three[1].parse().ok()?);
+                Some((at, bytes, count, TYPES.iter().find(|(name, _)| three[2].starts_with(name))?))
+            })?;
+        let mut rest = &words[at + 3..];
+        let operator = OPERATORS.into_iter().find(|name| next_starts(rest, name));
+        rest = &rest[usize::from(operator.is_some())..];
+        let no_root = next_starts(rest, "-1");
+        let has_root = !rest.is_empty() && columns.map_or(rest.len() % 4 == 1, |c| c.root);
+        rest = &rest[usize::from(has_root || no_root)..];
+        let (rooted, placements) = (has_root && !no_root, Vec::new());
+        let size =
+            Self { line, bytes, count, element, element_bytes, operator, rooted, placements };
+        Some((size, rest))
+    }
+
+    /// Takes the placements that `words` begins with, and says whether there were any. With `cut`,
+    /// a host name is stuck to the last word.
+    pub fn take(&mut self, words: &[&str], columns: Option<Columns>, cut: bool) -> bool {
+        let before = self.placements.len();
+        let groups = words.chunks_exact(columns.map_or(4, |columns| columns.width));
+        let figures = groups.map_while(|group| Figures::read(group, self.bytes, columns, cut));
+        self.placements.extend(figures.take(2 - before));
+        self.placements.len() > before
+    }
+}
+
+fn next_starts(words: &[&str], start: &str) -> bool {
+    words.first().is_some_and(|word| word.starts_with(start))
+}
+
+impl Figures {
+    /// Whether `words` begins with a placement's figures.
+    pub fn begin(words: &[&str]) -> bool {
+        words.len() >= 4 && words[2].contains('.') && Self::read(words, 0, None, true).is_some()
+    }
+
+    fn read(words: &[&str], bytes: u64, columns: Option<Columns>, cut: bool) -> Option<Self> {
+        let (time_us, algorithm_gbs, bus_gbs) =
+            (figure(words[0])?, figure(words[1])?, figure(words[2])?);
+        // A count has no leading zero, which tells it from a host name that begins with digits.
+        let check = pattern!(r"^(N/A|\d(\.\d+)?e[-+]\d\d|0|\d+)").find(words[3])?.as_str();
+        if check != words[3] && !cut {
+            return None;
+        }
+        let counts = columns.map_or(!check.contains('e'), |columns| columns.counts_wrong);
+        let wrong = check.parse().ok().map(|wrong| if counts { wrong } else { 0.0 });
+        let from_rate = columns.is_some_and(|columns| columns.cpu_time) && algorithm_gbs > 0.0;
+        let time_us = if from_rate { bytes as f64 / algorithm_gbs / 1e3 } else { time_us };
+        (time_us > 0.0 || bytes == 0).then_some(Self { time_us, algorithm_gbs, bus_gbs, wrong })
+    }
+}

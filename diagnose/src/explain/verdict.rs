@@ -1,0 +1,211 @@
+//! Whether an nccl-tests run is as fast as it should be and, if it is not, the likely cause.
+
+use gpulab_results::units::figure;
+use gpulab_results::{Finding, Severity, units};
+use gpulab_schedule::Collective;
+use gpulab_schedule::model::LinkLoad;
+
+use super::cause::{self, Cause};
+use super::expect::{self, Expectation};
+use super::identify::{Domain, Job};
+use super::read::{Fact, Size, Sweep};
+use super::transports;
+use crate::diagnosis::normal;
+
+/// Below this share of what is expected, something is broken. It is a little under a half, so that
+/// a sound link of half the width or of the last generation gets only a warning.
+pub const BROKEN: f64 = 0.46;
+/// The same for a collective over NVLink, which has no such excuse.
+const BROKEN_NVLINK: f64 = 0.55;
+/// No link with more than one lane of PCIe 3 is this slow, in GB/s.
+pub const ONE_LANE: f64 = 1.0;
+/// The rates that network cards come in, in Gb/s.
+const CARD_RATES: [f64; 6] = [1.0, 10.0, 25.0, 50.0, 100.0, 200.0];
+/// Between nodes, a smaller size tells more of the network's latency than of its health.
+pub const SHORT_SWEEP: u64 = 64 << 20;
+
+/// The largest size, and its algorithm bandwidth by the better placement's time.
+pub fn peak(sweep: &Sweep) -> Option<(&Size, f64)> {
+    let rates = sweep.sizes.iter().filter(|size| size.bytes > 0).flat_map(|size| {
+        size.placements.iter().map(move |f| (size, size.bytes as f64 / f.time_us / 1e3))
+    });
+    rates.max_by(|a, b| a.0.bytes.cmp(&b.0.bytes).then(a.1.total_cmp(&b.1)))
+}
+
+/// A size in words. Sizes that are divided among the ranks fall a few bytes short of a round one.
+pub fn roughly(bytes: u64) -> String {
+    let round = bytes.checked_next_power_of_two().filter(|round| round - bytes < round / 1000);
+    units::size(round.unwrap_or(bytes))
+}
+
+/// By what factor the rate grew from about half of the largest size.
+pub fn last_gain(sweep: &Sweep) -> Option<f64> {
+    let (last, algorithm_gbs) = peak(sweep)?;
+    let earlier = |size: &&Size| (last.bytes / 5 + 1..=last.bytes / 2 + 64).contains(&size.bytes);
+    let before = sweep.sizes.iter().filter(|size| size.bytes < last.bytes).rfind(earlier)?;
+    Some(algorithm_gbs * before.best_us() * 1e3 / before.bytes as f64)
+}
+
+/// Measured against expected, the share of the ceiling, the limiting link, and what to do.
+pub fn speed(sweep: &Sweep, job: &Job, collective: Collective, expected: &Expectation) -> Finding {
+    let Some((size, algorithm_gbs)) = peak(sweep) else {
+        return Finding::new(Severity::Warning, "not-judged", "Every size is 0: raise -b and -e.");
+    };
+    let (factor, model) = (collective.bus_factor(job.ranks), expected.cost.at(size.bytes));
+    let (bus, across) = (algorithm_gbs * factor, job.nodes > 1);
+    let reaches = format!(
+        "{collective} reaches {} GB/s of bus bandwidth at {}, and the model expects {}{}.",
+        figure(bus),
+        roughly(size.bytes),
+        figure(model.bus_gbs),
+        if model.algorithm == "nvls" { " with the sums done in the NVSwitches (NVLS)" } else { "" }
+    );
+    let (Some(ceiling), Some(link)) = (model.ceiling_gbs, model.links.first()) else {
+        return Finding::new(Severity::Info, "not-judged", reaches);
+    };
+    let text = format!(
+        "{reaches} That is {:.0}% of the ceiling of {} GB/s, set by the link from {} ({}).",
+        100.0 * bus / ceiling,
+        figure(ceiling),
+        link.name,
+        link.kind
+    );
+    // Latency differs between sound machines far more than bandwidth does.
+    let slack = if model.streaming < 0.5 { 0.6 } else { 1.0 };
+    let is_fast = expected.share >= expected.least * slack;
+    if let Some(size) = expect::above_ceiling(sweep, factor, &expected.cost).filter(|_| is_fast) {
+        let why = match across {
+            true => {
+                "The network is faster than was taken: give --nics and --nic-gbps, or --nodes 1 \
+                     if NVLink joins the hosts."
+            }
+            false => {
+                "The machine has more or faster links than the model was given, or the data \
+                      did not move: pass `nvidia-smi topo -m` with this log, and run with -c 1."
+            }
+        };
+        let message =
+            format!("{text} No run can pass the ceiling, as {} does. {why}", roughly(size));
+        return Finding::new(Severity::Warning, "above-ceiling", message);
+    }
+    if is_fast {
+        return normal(text);
+    }
+    let short = across && size.bytes < SHORT_SWEEP;
+    let stated = stated_cause(sweep, job, expected);
+    let rising = last_gain(sweep).is_none_or(|gain| gain > 1.1);
+    if short && stated.is_none() && rising && expected.share > 0.15 {
+        let message = format!(
+            "{reaches} Between nodes, sizes under {} differ too much on sound networks to be judged.",
+            roughly(SHORT_SWEEP)
+        );
+        return Finding::new(Severity::Info, "not-judged", message);
+    }
+
+    let likely = likely_cause(sweep, job, expected, link, bus);
+    let on_cards = model.links.iter().find(|link| across && link.is_network());
+    let carried = on_cards.map(|card| algorithm_gbs * card.bytes * 8.0);
+    let fills = |rate: &&f64| carried.is_some_and(|it| (0.82 * **rate..=**rate).contains(&it));
+    let slower =
+        CARD_RATES.iter().find(fills).filter(|_| expected.network_unknown && stated.is_none());
+    if let Some((rate, carried)) = slower.zip(carried) {
+        let message = format!(
+            "{reaches} Each network card carries {carried:.0} Gb/s, which is all that one of {rate} \
+             Gb/s can. If the cards are of that rate, or fewer, nothing is wrong: give --nic-gbps \
+             and --nics. If not, run `ibstat` for one that is down or slow."
+        );
+        return Finding::new(Severity::Warning, cause::NETWORK.code, message);
+    }
+    let text = match on_cards {
+        Some(card) if stated.as_ref().is_none_or(|(code, _)| *code != "peer-access-off") => {
+            format!(
+                "{reaches} Each network card carries {:.0} Gb/s of its {}.",
+                algorithm_gbs * card.bytes * 8.0,
+                card.kind
+            )
+        }
+        _ if likely == cause::BRIDGES => {
+            let whole = expected.node.gpus[0].model().map_or(0, |model| model.nvlinks);
+            let up = (expected.share * f64::from(whole)).round();
+            format!("{text} That is what {up} of {whole} links give.")
+        }
+        _ => text,
+    };
+    // The model knows little of a network's latency, and nothing of one that it was not told about.
+    let guessed = across && (expected.network_unknown || slack < 1.0 || short);
+    let unsure =
+        guessed || [cause::FEW_CHANNELS, cause::BRIDGES, cause::NO_DOMAIN].contains(&likely);
+    let least = if !across && link.kind.contains("NVLink") { BROKEN_NVLINK } else { BROKEN };
+    let broken = expected.share < least * slack && !unsure;
+    let severity = if broken { Severity::Problem } else { Severity::Warning };
+    let (code, advice) = stated.unwrap_or((likely.code, likely.advice.into()));
+    Finding::new(severity, code, format!("Slow: {text} {advice}"))
+}
+
+/// The cause that the log itself gives, or the files beside it.
+fn stated_cause(
+    sweep: &Sweep,
+    job: &Job,
+    expected: &Expectation,
+) -> Option<(&'static str, String)> {
+    let (notes, across, model) = (&sweep.notes, job.nodes > 1, expected.node.gpus[0].model());
+    let nvlink = expected.node.gpus[0].nvlink.as_ref().is_some_and(|links| links.count() > 0);
+    let peers = nvlink && job.ranks > job.nodes;
+    // GeForce cards and the GB10 never have GPUDirect RDMA, so its lack is not what slows them.
+    let could_be_direct = model.is_none_or(|model| model.pcie_peer_access && model.key != "gb10");
+    let clues = [
+        (across && notes.has(Fact::Sockets), cause::SOCKETS),
+        (
+            job.domain == Domain::OneHost && !across && notes.has(Fact::OverNetwork),
+            cause::NETWORK_WITHIN,
+        ),
+        (peers && notes.has(Fact::ThroughHost) && !notes.has(Fact::Direct), cause::THROUGH_HOST),
+        (across && could_be_direct && cause::lacks_gpudirect(notes), cause::NO_GPUDIRECT),
+    ];
+    let said =
+        clues.into_iter().find(|&(found, _)| found).map(|(_, it)| (it.code, it.advice.into()));
+    let code = if across { cause::NETWORK.code } else { "slow" };
+    let shown = cause::shown(&expected.faults).map(|advice| (code, advice));
+    cause::settings(notes, across, peers).into_iter().next().or(shown).or(said)
+}
+
+fn likely_cause(
+    sweep: &Sweep,
+    job: &Job,
+    expected: &Expectation,
+    link: &LinkLoad,
+    bus_gbs: f64,
+) -> Cause {
+    let (across, gpu) = (job.nodes > 1, &expected.node.gpus[0]);
+    let slot = gpu.pcie.busy().gbps().unwrap_or(0.0);
+    let nvlink = link.kind.contains("NVLink");
+    let bridged = gpu.model().is_some_and(|model| !model.module);
+    let clues = [
+        (across && job.collective == Some(Collective::SendRecv), cause::FEW_CHANNELS),
+        (job.domain == Domain::Assumed, cause::NO_DOMAIN),
+        (across && sweep.notes.has(Fact::OverRdma), cause::FABRIC),
+        (across && expected.network_given, cause::CARDS),
+        (across, cause::NETWORK),
+        (job.domain == Domain::Stated, cause::DOMAIN),
+        (nvlink && bus_gbs < slot * if bridged { 0.8 } else { 0.6 }, cause::PCIE_SPEED),
+        (nvlink && bridged, cause::BRIDGES),
+        (nvlink, cause::STRAGGLER),
+        (sweep.notes.has(Fact::Direct) && bus_gbs < slot / 5.0, cause::SLOW_PEERS),
+        (bus_gbs < slot / 16.0, cause::RISER),
+    ];
+    clues.into_iter().find(|&(found, _)| found).map_or(cause::PCIE, |(_, cause)| cause)
+}
+
+/// What can be said with no data sheet: the causes that the log states, and a rate that no sound
+/// link is as slow as.
+pub fn of_unknown(sweep: &Sweep, job: &Job, collective: Collective) -> Vec<Finding> {
+    let mut findings = transports::slowing(&sweep.notes, job.nodes > 1);
+    let large = peak(sweep).filter(|(size, _)| job.nodes == 1 && size.bytes >= 16 << 20);
+    let bus = large.map(|(_, gbs)| gbs * collective.bus_factor(job.ranks));
+    if let Some(bus) = bus.filter(|&bus| bus <= ONE_LANE) {
+        let message =
+            format!("Slow: {collective} reaches {} GB/s. {}", figure(bus), cause::RISER.advice);
+        findings.push(Finding::new(Severity::Problem, cause::RISER.code, message));
+    }
+    findings
+}
