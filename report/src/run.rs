@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use gpulab_results::redact::variables::WITHHELD;
 use gpulab_results::view::counted;
-use gpulab_results::{Row, Source, Status, Stored};
+use gpulab_results::{Key, Row, Source, Status, Stored};
 use gpulab_topology::{Gpu, Origin, Topology};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -94,16 +94,11 @@ pub fn name(row: &Row) -> String {
 
 /// Whether its processes took turns on a GPU, so that its time says nothing.
 pub fn is_untimed(row: &Row) -> bool {
-    row.more.get("correctness_only").is_some_and(|only| *only == true)
-}
-
-/// A numeric field of the lab's own.
-pub fn field(row: &Row, key: &str) -> Option<f64> {
-    row.more.get(key)?.as_f64()
+    row.is(Key::CorrectnessOnly)
 }
 
 /// Any field of the lab's own, as text.
-pub fn word(row: &Row, key: &str) -> Option<String> {
+pub fn word(row: &Row, key: Key) -> Option<String> {
     row.more.get(key).filter(|value| !value.is_null()).map(text)
 }
 

@@ -25,8 +25,9 @@ const FIGURES: [Column; 6] = [
     ("ceiling", |row| row.ceiling.map(number)),
 ];
 
-const DETAILS: Column =
-    ("details", |row| Some(text(&row.more.clone().into())).filter(|details| !details.is_empty()));
+const DETAILS: Column = ("details", |row| {
+    Some(text(&serde_json::json!(row.more))).filter(|details| !details.is_empty())
+});
 
 /// The figure with its unit, or else the status.
 pub fn result(row: &Row) -> String {

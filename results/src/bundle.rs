@@ -9,7 +9,7 @@ use flate2::read::GzDecoder;
 
 use crate::outcome::UNFINISHED;
 use crate::stored::{MOST_BYTES, Stored};
-use crate::{Finding, Severity, redact};
+use crate::{Finding, Key, Severity, redact};
 
 /// The step that checks results with one short sample each, whose times mean nothing.
 const UNTIMED: &str = "algorithms.json";
@@ -57,9 +57,7 @@ fn read(path: &Path) -> Result<Vec<Stored>> {
     steps[0].findings.append(&mut unfinished);
     for step in &mut steps {
         if step.name == UNTIMED {
-            step.results
-                .iter_mut()
-                .for_each(|row| _ = row.more.insert("untimed".into(), true.into()));
+            step.results.iter_mut().for_each(|row| row.more.extend([(Key::Untimed, true.into())]));
         }
         step.name = format!("{} in {}", step.name, redact::path(&path.to_string_lossy()));
     }

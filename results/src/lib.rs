@@ -9,6 +9,8 @@ pub mod bundle;
 pub mod copies;
 mod finding;
 pub mod input;
+mod key;
+mod kind;
 pub mod outcome;
 pub mod output;
 pub mod pasted;
@@ -22,6 +24,7 @@ pub mod units;
 pub mod view;
 
 pub use finding::{Finding, Severity};
+pub use key::{Fields, Key};
 pub use row::{Row, Source, Status};
 pub use stored::{FORMAT, Stored};
 

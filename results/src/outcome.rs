@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Finding, Row, Severity};
+use crate::{Finding, Key, Row, Severity};
 
 /// The code of the finding for a run that did not get to its end.
 pub const UNFINISHED: &str = "run-unfinished";
@@ -34,7 +34,7 @@ pub enum Ended {
 }
 
 pub fn is_unchecked(row: &Row) -> bool {
-    row.more.get("checked").is_some_and(|checked| checked == false)
+    row.more.get(Key::Checked).is_some_and(|checked| checked == false)
 }
 
 /// What a reader of these rows must know before trusting them. Older files have no `outcome`.

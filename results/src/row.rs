@@ -1,7 +1,9 @@
 //! One measurement.
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
+
+use crate::{Fields, Key};
 
 /// Where a figure came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
@@ -61,7 +63,7 @@ pub struct Row {
     pub ceiling: Option<f64>,
     /// The fields that only some labs have.
     #[serde(flatten)]
-    pub more: Map<String, Value>,
+    pub more: Fields,
 }
 
 impl Row {
@@ -81,7 +83,7 @@ impl Row {
             value: None,
             unit: None,
             ceiling: None,
-            more: Map::new(),
+            more: Fields::default(),
         }
     }
 
@@ -102,18 +104,24 @@ impl Row {
         Self { status, reason, time_us: None, spread: None, value: None, unit: None, ..self }
     }
 
-    /// Whether it raced on registered buffers. Where a row from a GPU does not say, all but `nccl`
-    /// and `nccl-nvls` did.
-    pub fn is_registered(&self) -> bool {
-        let raced =
-            self.lab == "collective" && matches!(self.source, Source::Gpu | Source::SharedGpu);
-        let unsaid = raced && !["nccl", "nccl-nvls"].contains(&&*self.variant);
-        self.more.get("buffers").map_or(unsaid, |kind| kind == "registered")
+    /// Adds a field of the lab's own.
+    pub fn with(mut self, key: Key, value: impl Into<Value>) -> Self {
+        self.more.extend([(key, value.into())]);
+        self
     }
 
-    /// Adds a field of the lab's own.
-    pub fn with(mut self, key: &str, value: impl Into<Value>) -> Self {
-        self.more.insert(key.into(), value.into());
-        self
+    /// One of those fields, if it is a number.
+    pub fn number(&self, key: Key) -> Option<f64> {
+        self.more.get(key)?.as_f64()
+    }
+
+    /// One of those fields, if it is text.
+    pub fn text(&self, key: Key) -> Option<&str> {
+        self.more.get(key)?.as_str()
+    }
+
+    /// Whether one of those fields is true.
+    pub fn is(&self, key: Key) -> bool {
+        self.more.get(key).is_some_and(|it| it == true)
     }
 }

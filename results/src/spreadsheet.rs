@@ -13,7 +13,7 @@ pub const COMMON: [&str; 13] = [
 ];
 
 pub fn render(rows: &[Row]) -> Result<Vec<u8>> {
-    let more = rows.iter().flat_map(|row| row.more.keys()).map(String::as_str);
+    let more = rows.iter().flat_map(|row| row.more.0.keys()).map(String::as_str);
     let columns = COMMON.into_iter().chain(more).unique().collect_vec();
     let mut writer = csv::Writer::from_writer(Vec::new());
     writer.write_record(columns.iter().map(|column| as_text(column)))?;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::outcome::{self, Outcome};
 use crate::pasted::Kind;
-use crate::{Finding, Row, input, redact};
+use crate::{Finding, Key, Row, input, redact};
 
 /// The version of the format that this program writes and reads.
 pub const FORMAT: u32 = 1;
@@ -94,7 +94,7 @@ impl Stored {
     /// The rows and findings of several runs, with no one machine.
     pub fn merge(runs: &[Self]) -> Self {
         let rows = runs.iter().flat_map(|run| {
-            run.results.iter().map(|row| row.clone().with("file", run.name.as_str()))
+            run.results.iter().map(|row| row.clone().with(Key::File, run.name.as_str()))
         });
         Self {
             name: String::new(),

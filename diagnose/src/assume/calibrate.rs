@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use gpulab_results::{Finding, Row, Severity, Source, Status, median};
+use gpulab_results::{Finding, Key, Row, Severity, Source, Status, median};
 use gpulab_schedule::model::Constants;
 
 use super::Measured;
@@ -64,7 +64,7 @@ pub fn apply(path: &Path, constants: &mut Constants) -> Result<Finding> {
 
 /// What a row's data crossed. Ranks that share a GPU say nothing of its links.
 fn way(file: &Measured, row: &Row) -> Option<Way> {
-    let text = |key| row.more.get(key)?.as_str();
+    let text = |key| row.text(key);
     let gpu = |key| {
         let number: usize =
             text(key)?.trim_start_matches(|c: char| !c.is_ascii_digit()).parse().ok()?;
@@ -73,9 +73,9 @@ fn way(file: &Measured, row: &Row) -> Option<Way> {
     };
     match row.source {
         Source::Gpu if row.lab == "dma" => Some(Way::Host),
-        _ if text("route") == Some("staged") => None,
+        _ if text(Key::Route) == Some("staged") => None,
         Source::SharedGpu if row.lab == "p2p" => Some(Way::Memory),
-        Source::Gpu => match file.topology.paths.get(gpu("from")?)?.get(gpu("to")?)? {
+        Source::Gpu => match file.topology.paths.get(gpu(Key::From)?)?.get(gpu(Key::To)?)? {
             gpulab_topology::Path::NvLink(_) => Some(Way::NvLink),
             _ => Some(Way::Pcie),
         },

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use gpulab_results::view::counted;
-use gpulab_results::{Finding, Row, Severity, Status, Stored};
+use gpulab_results::{Finding, Key, Row, Severity, Status, Stored};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -66,7 +66,9 @@ pub fn run(paths: &[&PathBuf], args: &Args, diagnosis: &mut Diagnosis) -> Result
             room -= shown.len();
         }
         let row = |judged| {
-            show::row(judged).with("host", run.machine["host"].clone()).with("file", &*run.name)
+            show::row(judged)
+                .with(Key::Host, run.machine["host"].clone())
+                .with(Key::File, &*run.name)
         };
         diagnosis.rows.extend(odd.iter().map(row));
         let own = problems::problems(run).map(|Finding { code, message, .. }| {
@@ -94,8 +96,8 @@ pub fn run(paths: &[&PathBuf], args: &Args, diagnosis: &mut Diagnosis) -> Result
 fn slim(mut run: Stored) -> Stored {
     for row in &mut run.results {
         let judged_by = judge::FIELDS.into_iter().filter_map(|it| Some((it, row.more.get(it)?)));
-        let kept = pairs::identity(row).chain(judged_by);
-        row.more = kept.map(|(field, value)| (field.into(), value.clone())).collect();
+        let kept = row.identity().chain(judged_by);
+        row.more = kept.map(|(key, value)| (key, value.clone())).collect();
     }
     run.results.splice(0..0, hardware::rows(&run));
     Stored { topology: ().into(), ..run }
@@ -126,7 +128,7 @@ fn median<'a>(column: &Column<'a>) -> Option<(&'a Row, f64)> {
     if 2 * rows.len() < column.len() {
         return None;
     }
-    let rounding = |row: &Row| row.more.get("numerics").map(text);
+    let rounding = |row: &Row| row.more.get(Key::Numerics).map(text);
     let usual = commonest(rows.iter().map(|row| rounding(row)))?;
     let rows = rows.iter().filter(|row| rounding(row) == usual);
     let rows = rows.map(|&row| (row, judge::merit(row)));

@@ -1,6 +1,6 @@
 //! Telling a change from noise, and better from worse.
 
-use gpulab_results::{Row, Source, Status};
+use gpulab_results::{Key, Row, Source, Status};
 use serde_json::Value;
 
 use super::hardware;
@@ -10,7 +10,8 @@ use super::pairs::Pair;
 /// but a median moves only if half of the samples do.
 pub const MOST_NOISE: f64 = 0.5;
 /// The labs' own fields that a verdict depends on.
-pub const FIELDS: [&str; 4] = ["numerics", "wrong_on_purpose", "correctness_only", "untimed"];
+pub const FIELDS: [Key; 5] =
+    [Key::Buffers, Key::Numerics, Key::WrongOnPurpose, Key::CorrectnessOnly, Key::Untimed];
 
 /// How a measurement has fared, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -76,9 +77,9 @@ pub fn judge(pair: Pair, tolerance: f64) -> Judged {
 
 /// What has changed of all that `--numerics` found, in words.
 pub fn numerics(old: &Row, new: &Row, tolerance: f64) -> Vec<String> {
-    let before = old.more.get("numerics").and_then(Value::as_object).into_iter().flatten();
+    let before = old.more.get(Key::Numerics).and_then(Value::as_object).into_iter().flatten();
     let change = |(field, was): (&String, &Value)| {
-        let is = new.more.get("numerics").map_or(&Value::Null, |now| &now[field]);
+        let is = new.more.get(Key::Numerics).map_or(&Value::Null, |now| &now[field]);
         let close = |(was, is): (f64, f64)| (was - is).abs() <= tolerance * was.min(is);
         let same = was.as_f64().zip(is.as_f64()).map_or(was == is, close);
         (!same).then(|| format!("{field} was {was}, is {is}"))
@@ -87,7 +88,7 @@ pub fn numerics(old: &Row, new: &Row, tolerance: f64) -> Vec<String> {
 }
 
 fn is_flawed(row: &Row) -> bool {
-    row.more.get("wrong_on_purpose").is_some_and(|flawed| flawed == true)
+    row.is(Key::WrongOnPurpose)
 }
 
 /// nccl-tests prints a small rate as 0.01, and one rank has no bus bandwidth. Times say more.
@@ -102,7 +103,7 @@ pub fn merit(row: &Row) -> f64 {
         _ => (row.value.unwrap_or(1.0), row.unit.as_deref().unwrap_or_default()),
     };
     let size = figure.abs().max(f64::MIN_POSITIVE).ln();
-    if more_is_better(row, unit) == Some(false) { -size } else { size }
+    if row.more_is_better(unit) == Some(false) { -size } else { size }
 }
 
 fn weigh<'a>(old: &'a Row, new: &'a Row, tolerance: f64) -> (Verdict, Option<Figures<'a>>) {
@@ -122,7 +123,7 @@ fn weigh<'a>(old: &'a Row, new: &'a Row, tolerance: f64) -> (Verdict, Option<Fig
     let noise = least.max((old.spread.unwrap_or(0.0) + new.spread.unwrap_or(0.0)).min(MOST_NOISE));
 
     let ratio = if was == is { 1.0 } else { is / was };
-    let gain = more_is_better(old, unit).map(|more| if more { ratio } else { 1.0 / ratio });
+    let gain = old.more_is_better(unit).map(|more| if more { ratio } else { 1.0 / ratio });
     let apart = if ratio >= 0.0 { ratio.max(1.0 / ratio) - 1.0 } else { f64::INFINITY };
     let verdict = match gain {
         _ if apart <= least => Verdict::Same,
@@ -132,24 +133,4 @@ fn weigh<'a>(old: &'a Row, new: &'a Row, tolerance: f64) -> (Verdict, Option<Fig
         None => Verdict::Changed,
     };
     (verdict, Some(Figures { old: was, new: is, unit, gain, noise }))
-}
-
-/// Which way is better, for a figure that says how well a machine does.
-fn more_is_better(row: &Row, unit: &str) -> Option<bool> {
-    let is_time = matches!(unit, "ns" | "us" | "µs" | "µs each" | "ms" | "s");
-    match (&*row.lab, &*row.case) {
-        // Processes that take turns on one GPU time its scheduler.
-        _ if row.more.contains_key("correctness_only") => None,
-        _ if row.more.contains_key("untimed") => None,
-        (hardware::LAB, _) => Some(true),
-        // These are worked out from measurements, which are judged themselves.
-        ("dma" | "p2p" | "train", _) if row.source == Source::Model => None,
-        // One batch's loss is luck; the held-out loss is not.
-        ("train", "loss") => None,
-        // Lessons timed once, such as a cold launch or the CPU's reference.
-        ("kernel", _) if row.spread.is_none() && (is_time || row.source == Source::Host) => None,
-        ("accuracy", _) | ("train", "optimizer-memory") => Some(false),
-        _ if is_time || matches!(unit, "cycles" | "nats/byte") => Some(false),
-        _ => (unit.ends_with("/s") || unit == "x").then_some(true),
-    }
 }

@@ -2,10 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
-use std::sync::LazyLock;
 
-use gpulab_results::Row;
 use gpulab_results::copies::{Case, Scope, Sweep};
+use gpulab_results::{Key, Row};
 use serde_json::Value;
 
 /// A measurement, as each run has it.
@@ -22,28 +21,10 @@ impl<'a> Pair<'a> {
     }
 }
 
-/// The labs' own fields that say what was measured, rather than how it went.
-pub fn identity(row: &Row) -> impl Iterator<Item = (&'static str, &Value)> {
-    let fields: &[&str] = match (&*row.lab, &*row.case) {
-        ("collective", _) => &["nodes", "type", "op", "root", "in_place"],
-        ("train", "bucket") => &["nodes", "bucket_bytes"],
-        ("train", "contention") => &["nodes", "blocks"],
-        ("train", _) => &["nodes", "step", "rank"],
-        ("accuracy", _) => &["from"],
-        ("compare", _) => &["of"],
-        _ => &[],
-    };
-    let fields = fields.iter().filter_map(|&field| Some((field, row.more.get(field)?)));
-    // A run in one process does not say that it had one node.
-    let fields = fields.filter(|&(field, value)| field != "nodes" || value != 1);
-    static REGISTERED: LazyLock<Value> = LazyLock::new(|| "registered".into());
-    fields.chain(row.is_registered().then(|| ("buffers", &*REGISTERED)))
-}
-
-type Name<'a> = (&'a str, &'a str, &'a str, Vec<(&'static str, &'a Value)>);
+type Name<'a> = (&'a str, &'a str, &'a str, Vec<(Key, &'a Value)>);
 
 fn name(row: &Row) -> Name<'_> {
-    (&row.lab, &row.case, &row.variant, identity(row).collect())
+    (&row.lab, &row.case, &row.variant, row.identity().collect())
 }
 
 /// What a row has in common with its counterpart on any machine. A copy's size is chosen to suit

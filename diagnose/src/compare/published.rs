@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use gpulab_results::view::counted;
-use gpulab_results::{Row, Severity, Source, Stored};
+use gpulab_results::{Key, Row, Severity, Source, Stored};
 use itertools::Itertools;
 
 use super::judge::{self, Verdict};
@@ -33,7 +33,7 @@ pub fn run(log: &Stored, ours: &Stored, args: &Args, diagnosis: &mut Diagnosis) 
     diagnosis.say(format_args!("Old: {} (source: imported; {both} of its {all})", log.name));
     diagnosis.say(format_args!("New: {} (source: {sources})", ours.name));
     show_changes(&judged, true, usize::MAX, diagnosis);
-    diagnosis.rows.extend(judged.iter().map(|it| show::row(it).with("old_source", "imported")));
+    diagnosis.rows.extend(judged.iter().map(|it| show::row(it).with(Key::OldSource, "imported")));
     diagnosis.say("");
     let findings =
         super::problems::doubts(ours).chain(super::conclusions(&judged, Severity::Problem));
@@ -47,7 +47,7 @@ fn case_of(row: &Row, variant: &str) -> String {
         return format!("{} {variant}", row.case);
     }
     let reduces = row.case.contains("reduce");
-    let fields = ["type", "in_place"].into_iter().chain(reduces.then_some("op"));
+    let fields = [Key::Type, Key::InPlace].into_iter().chain(reduces.then_some(Key::Op));
     let fields = fields.filter_map(|field| row.more.get(field)).map(text).join(" ");
     format!("{} {variant} {:?} {:?} {fields}", row.case, row.ranks, row.bytes)
 }
@@ -57,10 +57,10 @@ fn as_logged(row: &Row) -> (String, Row) {
     if row.lab == "collective" {
         return (case_of(row, &row.variant), row.clone());
     }
-    let ends = ["issuer", "from", "to"].into_iter().filter_map(|end| row.more.get(end)?.as_str());
+    let ends = [Key::Issuer, Key::From, Key::To].into_iter().filter_map(|end| row.text(end));
     let place = ends.filter(|end| end.starts_with("GPU")).unique().join(",");
     // Of a two-way copy between GPUs, only the total means the same in every version of the tool.
-    match row.more.get("total").filter(|_| place.contains(',')) {
+    match row.more.get(Key::Total).filter(|_| place.contains(',')) {
         Some(total) => {
             let both_ways = Row { value: total.as_f64(), ..row.clone() };
             (case_of(row, &format!("{place} total")), both_ways)

@@ -4,29 +4,28 @@ use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
 use gpulab_results::units::{figure, size};
-use gpulab_results::{Row, Source, Status, table};
+use gpulab_results::{Key, Row, Source, Status, table};
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::judge::{self, Judged, Verdict};
-use super::pairs::identity;
 use super::text;
 
 /// Fields that say how a row was measured, and so may explain a change.
-const CONDITIONS: [&str; 13] = [
-    "route",
-    "transport",
-    "processes",
-    "algorithm",
-    "method",
-    "blocks",
-    "graph",
-    "checked",
-    "size",
-    "parameters",
-    "batch",
-    "precision",
-    "products",
+const CONDITIONS: [Key; 13] = [
+    Key::Route,
+    Key::Transport,
+    Key::Processes,
+    Key::Algorithm,
+    Key::Method,
+    Key::Blocks,
+    Key::Graph,
+    Key::Checked,
+    Key::Size,
+    Key::Parameters,
+    Key::Batch,
+    Key::Precision,
+    Key::Products,
 ];
 
 /// A line for each case.
@@ -100,10 +99,12 @@ pub fn finely(value: f64) -> String {
 }
 
 fn particulars(row: &Row) -> impl Iterator<Item = (&'static str, String)> {
-    let own = identity(row).map(|(field, value)| match (field, value) {
-        ("in_place", yes) => (field, if yes == true { "in place" } else { "out of place" }.into()),
-        (_, Value::String(text)) => (field, text.clone()),
-        (_, value) => (field, format!("{} {value}", field.replace('_', " "))),
+    let own = row.identity().map(|(key, value)| match (key.name(), value) {
+        (field, yes) if key == Key::InPlace => {
+            (field, if yes == true { "in place" } else { "out of place" }.into())
+        }
+        (field, Value::String(text)) => (field, text.clone()),
+        (field, value) => (field, format!("{} {value}", field.replace('_', " "))),
     });
     let bytes = row.bytes.map(|bytes| ("bytes", size(bytes)));
     let ranks = row.ranks.map(|ranks| ("ranks", format!("{ranks} ranks")));
@@ -121,7 +122,7 @@ fn note(judged: &Judged) -> Option<String> {
         return Some(judge::numerics(old, new, 0.0).join("\n  "));
     }
     let conditions = |row: &Row| {
-        let own = CONDITIONS.map(|field| (field, row.more.get(field).map(text)));
+        let own = CONDITIONS.map(|key| (key.name(), row.more.get(key).map(text)));
         own.into_iter().chain([("bytes", row.bytes.map(size)), ("unit", row.unit.clone())])
     };
     let changes = conditions(old).zip(conditions(new)).filter(|(was, is)| was != is);
@@ -135,9 +136,9 @@ pub fn row(judged: &Judged) -> Row {
     let of = judged.pair.row();
     let row = Row::new("compare", &of.case, &of.variant, of.source);
     let mut row = Row { ranks: of.ranks, bytes: of.bytes, ..row }
-        .with("of", &*of.lab)
-        .with("verdict", judged.verdict.to_string());
-    row.more.extend(identity(of).map(|(field, value)| (field.into(), value.clone())));
+        .with(Key::Of, &*of.lab)
+        .with(Key::Verdict, judged.verdict.to_string());
+    row.more.extend(of.identity().map(|(key, value)| (key, value.clone())));
     let note = note(judged);
     let status = match judged.verdict {
         Verdict::Wrong | Verdict::Timeout => of.status,
@@ -147,9 +148,10 @@ pub fn row(judged: &Judged) -> Row {
     if status != Status::Ok {
         return row.failed(status, note.unwrap_or("the new run has no such figure".into()));
     }
-    row.more.extend(note.map(|note| ("note".into(), note.into())));
+    row.more.extend(note.map(|note| (Key::Note, note.into())));
     let Some(figures) = judged.figures else { return row };
-    let row = row.with("old", figures.old).with("new", figures.new).with("in", figures.unit);
+    let row =
+        row.with(Key::Old, figures.old).with(Key::New, figures.new).with(Key::In, figures.unit);
     let gain = figures.gain.filter(|gain| gain.is_finite());
-    gain.into_iter().fold(row.with("noise", figures.noise), |row, gain| row.valued(gain, "x"))
+    gain.into_iter().fold(row.with(Key::Noise, figures.noise), |row, gain| row.valued(gain, "x"))
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use gpulab_results::{Row, Source, table, units};
+use gpulab_results::{Key, Row, Source, table, units};
 use gpulab_schedule::model::by_name::price;
 use gpulab_schedule::model::{Cluster, Cost};
 use gpulab_schedule::{Collective, Transport};
@@ -73,11 +73,11 @@ fn line(log: &str, series: &Series, diagnosis: &mut Diagnosis) -> Vec<String> {
         cells.extend([format!("{:.1}%", 100.0 * error), verdict.into()]);
         let row = Row::new("accuracy", case, variant, Source::Model)
             .valued(100.0 * error, "%")
-            .with("log", log)
-            .with("from", units::size(from))
-            .with("target", 100.0 * target)
-            .with("met", error <= target)
-            .with("in_range", in_range);
+            .with(Key::Log, log)
+            .with(Key::From, units::size(from))
+            .with(Key::Target, 100.0 * target)
+            .with(Key::Met, error <= target)
+            .with(Key::InRange, in_range);
         diagnosis.rows.push(Row { ranks: Some(*ranks), ..row });
     }
     cells.push(format!("{in_range:.0}%"));
@@ -129,7 +129,7 @@ fn of_results(path: &Path, given: Given, diagnosis: &mut Diagnosis) -> Result<Ve
         row.lab == "collective" && matches!(row.source, Source::Gpu | Source::SharedGpu)
     };
     let key = |row: &Row| {
-        let staged = row.more.get("transport").is_some_and(|transport| transport == "host");
+        let staged = row.more.get(Key::Transport).is_some_and(|transport| transport == "host");
         (row.case.clone(), row.ranks, staged, row.variant.clone())
     };
     let groups = file.results.iter().filter(on_gpus).into_group_map_by(|row| key(row));

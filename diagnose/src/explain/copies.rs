@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpulab_results::units::figure;
-use gpulab_results::{Finding, Row, Severity, Source, table};
+use gpulab_results::{Finding, Key, Row, Severity, Source, table};
 use itertools::Itertools;
 
 use super::read::{Cell, Copies, Matrix, Tool};
@@ -63,8 +63,8 @@ fn row(run: &Copies, matrix: &Matrix, cell: Cell) -> Row {
     let variant = [Some(&place), matrix.part.as_ref()].into_iter().flatten().join(" ");
     let row = Row::new(lab, &matrix.case, variant, Source::Imported)
         .valued(cell.value, &matrix.unit)
-        .with("tool", run.tool.to_string())
-        .with("row", cell.row)
-        .with("column", cell.column);
-    run.host.iter().fold(row, |row, host| row.with("host", host.as_str()))
+        .with(Key::Tool, run.tool.to_string())
+        .with(Key::Row, cell.row)
+        .with(Key::Column, cell.column);
+    run.host.iter().fold(row, |row, host| row.with(Key::Host, host.as_str()))
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpulab_results::units::figure;
-use gpulab_results::{Finding, Row, Severity, Source, Status, table, units};
+use gpulab_results::{Finding, Key, Row, Severity, Source, Status, table, units};
 use gpulab_schedule::model::Cost;
 use gpulab_schedule::model::by_name::describe;
 
@@ -74,7 +74,7 @@ fn import(sweep: &Sweep, job: &Job, expected: Option<&Expectation>, diagnosis: &
     for size in &sweep.sizes {
         let rows = [false, true].into_iter().zip(&size.placements);
         let rows = rows
-            .map(|(in_place, figures)| row(job, size, figures, cost).with("in_place", in_place));
+            .map(|(in_place, figures)| row(job, size, figures, cost).with(Key::InPlace, in_place));
         diagnosis.rows.extend(rows);
     }
 }
@@ -94,20 +94,20 @@ fn line(size: &Size, cost: Option<&Cost>) -> Vec<String> {
 fn row(job: &Job, size: &Size, figures: &Figures, cost: Option<&Cost>) -> Row {
     let row = Row::new("collective", &job.name, "nccl", Source::Imported);
     let row = Row { ranks: Some(job.ranks), bytes: Some(size.bytes), ..row }
-        .with("type", size.element)
-        .with("op", size.operator)
-        .with("line", size.line);
+        .with(Key::Type, size.element)
+        .with(Key::Op, size.operator)
+        .with(Key::Line, size.line);
     if let Some(wrong) = figures.wrong.filter(|&wrong| wrong > 0.0) {
         return row.failed(Status::Wrong, format!("{wrong} elements were wrong"));
     }
     let row = Row { time_us: Some(figures.time_us), ..row }
         .valued(figures.bus_gbs, "GB/s")
-        .with("algorithm_bandwidth", figures.algorithm_gbs);
+        .with(Key::AlgorithmBandwidth, figures.algorithm_gbs);
     match cost.filter(|_| size.bytes > 0).map(|cost| cost.at(size.bytes)) {
         Some(expected) => Row { ceiling: expected.ceiling_gbs, ..row }
-            .with("expected", expected.bus_gbs)
-            .with("expected_us", expected.time_us)
-            .with("expected_range_us", expected.range_us.to_vec()),
+            .with(Key::Expected, expected.bus_gbs)
+            .with(Key::ExpectedUs, expected.time_us)
+            .with(Key::ExpectedRangeUs, expected.range_us.to_vec()),
         None => row,
     }
 }

@@ -1,7 +1,7 @@
 //! What the files say of the machine itself: nvidia-smi, lspci, NCCL's XML and our own probe.
 
 use anyhow::Result;
-use gpulab_results::{Finding, Row, Severity, Source, view};
+use gpulab_results::{Finding, Key, Row, Severity, Source, view};
 use gpulab_topology::{Error, GpuModel, Node, Origin, Topology};
 use itertools::Itertools;
 
@@ -62,7 +62,7 @@ pub fn explain(all: &[&Examined], alone: bool, diagnosis: &mut Diagnosis) {
         }
         let listed = node.origin == Origin::NvlinkStatus;
         diagnosis.rows.extend(rows(node).filter(|_| listed).map(|row| match &machine.name {
-            Some(host) => row.with("host", host.as_str()),
+            Some(host) => row.with(Key::Host, host.as_str()),
             None => row,
         }));
         findings.extend_from_slice(found);
@@ -93,8 +93,8 @@ fn rows(node: &Topology) -> impl Iterator<Item = Row> {
     node.gpus.iter().enumerate().map(|(index, gpu)| {
         let links = gpu.nvlink.clone().unwrap_or_default();
         let row = Row::new("topology", "nvlink", node.label(Node::Gpu(index)), Source::Imported)
-            .with("active", links.count())
-            .with("inactive", links.inactive.len());
+            .with(Key::Active, links.count())
+            .with(Key::Inactive, links.inactive.len());
         match links.gbps_to(|_| true) {
             Some(gbs) => row.valued(gbs.abs(), "GB/s"),
             None => row,

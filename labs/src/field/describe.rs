@@ -1,7 +1,7 @@
 //! Saying where the ranks are, to people and in rows.
 
 use gpulab_collectives::Transport;
-use gpulab_results::{Row, Source, table};
+use gpulab_results::{Key, Row, Source, table};
 use itertools::Itertools;
 
 use super::Field;
@@ -11,12 +11,12 @@ impl Field {
     pub fn label(&self, row: Row) -> Row {
         let mut row = Row { ranks: Some(self.ranks), ..row };
         if !self.gpus.is_empty() {
-            row = row.with("transport", self.transport_used());
+            row = row.with(Key::Transport, self.transport_used());
         }
         if self.crew.is_some() {
-            row = row.with("processes", self.ranks).with("nodes", self.nodes());
+            row = row.with(Key::Processes, self.ranks).with(Key::Nodes, self.nodes());
         }
-        if self.is_time_sliced() { row.with("correctness_only", true) } else { row }
+        if self.is_time_sliced() { row.with(Key::CorrectnessOnly, true) } else { row }
     }
 
     fn transport_used(&self) -> &'static str {

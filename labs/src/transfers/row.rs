@@ -1,7 +1,7 @@
 //! A measured cell as a row of the results.
 
 use gpulab_p2p::{Fault, Memory, Place, Scope};
-use gpulab_results::{Row, Status};
+use gpulab_results::{Key, Row, Status};
 
 use super::bench::{Bench, Point};
 
@@ -14,17 +14,17 @@ impl Bench {
             None => format!("{from}->{to}"),
         };
         let mut row = Row::new(&case.lab().to_string(), &case.name, variant, self.source())
-            .with("from", from)
-            .with("to", to)
-            .with("engine", case.engine().to_string());
+            .with(Key::From, from)
+            .with(Key::To, to)
+            .with(Key::Engine, case.engine().to_string());
         row.ranks = Some(cell.ranks);
         row.bytes = cell.bytes.map(|bytes| bytes as u64);
         if let Some(blocks) = cell.blocks {
-            row = row.with("blocks", blocks);
+            row = row.with(Key::Blocks, blocks);
         }
         match case.flows(cell)[0].host_memory() {
-            Some(memory) => row = row.with("memory", memory.to_string()),
-            None if case.scope == Scope::Pair => row = row.with("issuer", self.label(cell.rank)),
+            Some(memory) => row = row.with(Key::Memory, memory.to_string()),
+            None if case.scope == Scope::Pair => row = row.with(Key::Issuer, self.label(cell.rank)),
             None => {}
         }
         let figure = match &point.reading {
@@ -32,10 +32,10 @@ impl Bench {
             Err(fault) => return faulty(row, fault),
         };
         if case.scope != Scope::Rank {
-            row = row.with("route", if figure.staged { "staged" } else { "direct" });
+            row = row.with(Key::Route, if figure.staged { "staged" } else { "direct" });
         }
         if let Some(reverse) = figure.reverse {
-            row = row.with("reverse", reverse).with("total", figure.value + reverse);
+            row = row.with(Key::Reverse, reverse).with(Key::Total, figure.value + reverse);
         }
         let row = row.timed(figure.timing).valued(figure.value, case.unit());
         Row { bytes: figure.bytes, ceiling: point.ceiling, ..row }

@@ -2,7 +2,7 @@
 //! side by side.
 
 use gpulab_p2p::{Case, Engine, Fault, Fit, Lab, Scope, Sweep};
-use gpulab_results::{Row, Source, table, units};
+use gpulab_results::{Key, Row, Source, table, units};
 use itertools::Itertools;
 
 use super::bench::{Bench, Point};
@@ -110,8 +110,8 @@ impl Bench {
             let Row { lab, case, variant, .. } = self.row(&series[0]);
             let row = Row::new(&lab, format!("{case}_fit"), variant, Source::Model)
                 .valued(fit.gb_per_s, "GB/s")
-                .with("latency_us", fit.latency_us)
-                .with("half_rate_bytes", fit.half_rate_bytes().round());
+                .with(Key::LatencyUs, fit.latency_us)
+                .with(Key::HalfRateBytes, fit.half_rate_bytes().round());
             session.document.results.push(row);
         }
     }

@@ -6,15 +6,16 @@ mod words;
 
 use std::collections::HashSet;
 
-use gpulab_results::{Row, Source, Status};
+use gpulab_results::{Key, Row, Source, Status};
 use itertools::{Itertools, chain};
 
 use self::plot::Looks;
 use super::figure::{Credit, Figure};
-use super::run::{Run, field, value, word};
+use super::run::{Run, value, word};
 
 /// Rows that differ in any of these are not of one sweep.
-const SETTINGS: [&str; 7] = ["type", "op", "root", "in_place", "nodes", "processes", "file"];
+const SETTINGS: [Key; 7] =
+    [Key::Type, Key::Op, Key::Root, Key::InPlace, Key::Nodes, Key::Processes, Key::File];
 
 /// The rows of one pair of charts.
 struct Sweep<'a> {
@@ -52,14 +53,14 @@ fn sweeps<'a>(index: usize, run: &mut Run<'a>) -> Vec<Sweep<'a>> {
         let is_rate = row.status != Status::Ok
             || (row.value.is_some() && row.unit.as_deref() == Some("GB/s"));
         let log = (row.source == Source::Imported).then(|| {
-            let now = (row.bytes, field(row, "line"));
+            let now = (row.bytes, row.number(Key::Line));
             log += usize::from(now.1.is_some() && (now.0 < last.0 || now.1 < last.1));
             last = now;
             log
         });
         let key = (&row.case, row.ranks, row.source, SETTINGS.map(|key| word(row, key)), log);
         // A study of rounding has one size, and its errors need the table.
-        let is_race = row.lab == "collective" && !row.more.contains_key("numerics");
+        let is_race = row.lab == "collective" && !row.more.has(Key::Numerics);
         (is_race && row.bytes.is_some() && is_rate).then_some(key)
     });
     let groups = groups.into_values().filter(|rows| rows.iter().any(|row| value(row).is_some()));
@@ -91,7 +92,7 @@ fn predicts(model: &Sweep, measured: &Sweep, runs: &[Run]) -> bool {
 
 /// How our kernels reached each other in a sweep. What NCCL carries went its own way.
 fn transport(rows: &[&Row]) -> Option<String> {
-    rows.iter().filter_map(|row| word(row, "transport")).find(|transport| transport != "nccl")
+    rows.iter().filter_map(|row| word(row, Key::Transport)).find(|transport| transport != "nccl")
 }
 
 fn is_nccl(variant: &str) -> bool {

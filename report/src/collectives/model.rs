@@ -1,12 +1,12 @@
 //! The model's line beside a measured one, where the file itself has no prediction.
 
-use gpulab_results::{Row, Source, units};
+use gpulab_results::{Key, Row, Source, units};
 use gpulab_schedule::model::{Cluster, Setup, by_name};
 use gpulab_schedule::{Collective, Transport};
 use itertools::{Itertools, chain};
 
 use crate::figure::Credit;
-use crate::run::{Run, field, is_untimed, quoted, value};
+use crate::run::{Run, is_untimed, quoted, value};
 
 /// More ranks take the model seconds for each algorithm.
 const MOST_RANKS: usize = 64;
@@ -27,7 +27,8 @@ fn beside(row: &Row, time_us: f64, bus_gbs: f64) -> Row {
 
 /// What `gpulab explain` expected of a log.
 fn expected(run: &Run, measured: &[&Row]) -> Option<(Vec<Row>, Credit)> {
-    let row = |row: &&Row| Some(beside(row, field(row, "expected_us")?, field(row, "expected")?));
+    let row =
+        |row: &&Row| Some(beside(row, row.number(Key::ExpectedUs)?, row.number(Key::Expected)?));
     let rows = measured.iter().filter_map(row).collect_vec();
     let credit =
         Credit::new(Source::Model, "what gpulab expected of that machine", run.command.clone());
@@ -42,12 +43,14 @@ fn priced(run: &Run, measured: &[&Row]) -> Option<(Vec<Row>, Credit)> {
         Source::SharedGpu => node.gpus.len() == 1,
         _ => ranks <= node.gpus.len(),
     };
-    let one_node = field(first, "nodes").is_none_or(|nodes| nodes == 1.0);
+    let one_node = first.number(Key::Nodes).is_none_or(|nodes| nodes == 1.0);
     if !seated || !one_node || is_untimed(first) || !(2..=MOST_RANKS).contains(&ranks) {
         return None;
     }
-    let root =
-        field(first, "root").map_or(Some(0), |root| Some(root as usize)).filter(|&r| r < ranks)?;
+    let root = first
+        .number(Key::Root)
+        .map_or(Some(0), |root| Some(root as usize))
+        .filter(|&r| r < ranks)?;
     let staged = super::transport(measured).as_deref() == Some("host");
     let mut setup = Setup::of(node);
     (setup.ranks, setup.transport) =

@@ -4,7 +4,7 @@ use std::cmp::Ordering::Equal;
 use std::collections::BTreeMap;
 
 use gpulab_results::view::counted;
-use gpulab_results::{Row, Source, Status, units};
+use gpulab_results::{Key, Row, Source, Status, units};
 use indexmap::IndexSet;
 use itertools::Itertools;
 use maud::Markup;
@@ -12,26 +12,26 @@ use maud::Markup;
 use super::{is_nccl, transport};
 use crate::draw;
 use crate::draw::{number, percent};
-use crate::run::{field, is_untimed, name, value, word};
+use crate::run::{is_untimed, name, value, word};
 
 pub fn title(rows: &[&Row]) -> String {
     let row = rows[0];
-    let data = [word(row, "type"), word(row, "op").filter(|op| op != "none")];
+    let data = [word(row, Key::Type), word(row, Key::Op).filter(|op| op != "none")];
     let details = [
         row.ranks.map(|ranks| counted(ranks, "rank")),
-        field(row, "nodes").filter(|&nodes| nodes > 1.0).map(|nodes| format!("{nodes} nodes")),
+        row.number(Key::Nodes).filter(|&nodes| nodes > 1.0).map(|nodes| format!("{nodes} nodes")),
         Some(data.iter().flatten().join(" ")).filter(|data| !data.is_empty()),
-        word(row, "root").map(|root| format!("root {root}")),
+        word(row, Key::Root).map(|root| format!("root {root}")),
         transport(rows)
             .filter(|it| it != "auto" && it != "peer")
             .map(|it| format!("transport {it}")),
         rows.iter()
-            .filter_map(|row| word(row, "buffers"))
+            .filter_map(|row| word(row, Key::Buffers))
             .all_equal_value()
             .ok()
             .filter(|it| it == "registered")
             .map(|it| it + " buffers"),
-        (word(row, "in_place").as_deref() == Some("true")).then(|| "in place".into()),
+        (word(row, Key::InPlace).as_deref() == Some("true")).then(|| "in place".into()),
     ];
     [row.case.clone()].into_iter().chain(details.into_iter().flatten()).join(", ")
 }
@@ -106,7 +106,7 @@ pub fn winners(rows: &[&Row]) -> Option<String> {
 
 /// The algorithm behind a row of `auto`.
 pub fn choice(row: &Row) -> Option<String> {
-    word(row, "algorithm").filter(|_| row.variant == "auto")
+    word(row, Key::Algorithm).filter(|_| row.variant == "auto")
 }
 
 /// Such as `one-shot from 1 KiB to 64 KiB; ring at 1 MiB`.
@@ -148,7 +148,7 @@ pub fn numbers(rows: &[&Row]) -> Markup {
 pub fn caveats(rows: &[&Row]) -> impl Iterator<Item = String> {
     let failed = rows.iter().filter(|row| matches!(row.status, Status::Wrong | Status::Timeout));
     let failed = Some(failed.count()).filter(|&count| count > 0);
-    let unchecked = rows.iter().any(|row| word(row, "checked").as_deref() == Some("false"));
+    let unchecked = rows.iter().any(|row| word(row, Key::Checked).as_deref() == Some("false"));
     let failed = failed.map(|count| format!("Not drawn: {} that failed.", counted(count, "row")));
     failed.into_iter().chain(unchecked.then(|| "The results were not checked.".into()))
 }

@@ -2,9 +2,6 @@
 
 use gpulab_kernels::ladder::shape::FILTER;
 use gpulab_results::Row;
-use itertools::Itertools;
-
-use crate::run::word;
 
 /// The ladders whose rates are in GB/s: the operations of the plain formula for one element, and
 /// the bytes that the rate counts for it. An element that is only moved counts as one operation.
@@ -39,9 +36,7 @@ pub fn intensity(row: &Row) -> Option<f64> {
     }
     let (_, width) =
         PRODUCTS.iter().find(|(case, _)| *case == row.case).filter(|_| is_product(row))?;
-    let size = word(row, "size")?;
-    let (m, n, k) =
-        size.split(" x ").filter_map(|side| side.parse::<f64>().ok()).collect_tuple()?;
+    let [m, n, k] = row.extent()?.map(|side| side as f64);
     Some(2.0 * m * n * k / (width * (m + n) * k + 4.0 * m * n)).filter(|it| it.is_normal())
 }
 

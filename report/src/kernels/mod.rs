@@ -3,7 +3,7 @@
 pub mod intensity;
 mod roofline;
 
-use gpulab_results::{Row, Source};
+use gpulab_results::{Key, Row, Source};
 use itertools::Itertools;
 
 use super::draw::{self, Bar, number, percent};
@@ -40,14 +40,14 @@ fn ladder(rows: &[&Row], run: &Run) -> Figure {
     };
     let roofed = rows.iter().find(|row| row.ceiling.is_some());
     let roof = roofed.and_then(|row| {
-        let origin = word(row, "roof").map(|origin| format!(", {origin}")).unwrap_or_default();
+        let origin = word(row, Key::Roof).map(|origin| format!(", {origin}")).unwrap_or_default();
         Some(format!(
             "The line is the roof: {} {}{origin}.",
             number(row.ceiling?),
             row.unit.as_ref()?
         ))
     });
-    let size = rows.iter().find_map(|row| Some(format!("Size {}.", word(row, "size")?)));
+    let size = rows.iter().find_map(|row| Some(format!("Size {}.", word(row, Key::Size)?)));
     let bars = draw::bars(&rows.iter().map(bar).collect_vec(), roofed.and_then(|row| row.ceiling));
     Figure::new(&rows[0].case, bars, Credit::of(run, rows))
         .noting(size.into_iter().chain(roof))

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gpulab_results::{Row, Source, Status, units};
+use gpulab_results::{Key, Row, Source, Status, units};
 use itertools::Itertools;
 use maud::{Markup, html};
 
@@ -27,7 +27,7 @@ fn ends(row: &Row) -> Option<(Vec<&str>, &str)> {
     let (place, part) = row.variant.split_once(' ').unwrap_or((&row.variant, ""));
     let names = place.split("->").flat_map(|it| it.split(','));
     let mut names = names.filter(|name| !["host", "peers"].contains(name)).collect_vec();
-    if word(row, "issuer").as_deref() == names.last().copied() {
+    if word(row, Key::Issuer).as_deref() == names.last().copied() {
         names.reverse();
     }
     if row.lab == "dma" {
@@ -76,7 +76,7 @@ fn cell(row: &Row, darkest: Option<f64>) -> Cell {
         let failed = row.status != Status::Skipped;
         return Cell { text: row.status.to_string(), failed, ..Cell::default() };
     };
-    let staged = (word(row, "route").as_deref() == Some("staged")).then(|| "staged".into());
+    let staged = (word(row, Key::Route).as_deref() == Some("staged")).then(|| "staged".into());
     let below = staged.or(row.ceiling.map(|ceiling| percent(value / ceiling)));
     Cell { text: number(value), below, shade: darkest.map(|most| value / most), failed: false }
 }
@@ -134,7 +134,7 @@ fn slowest(rows: &[&Row]) -> Option<String> {
 
 /// Names the pinned copy that is furthest below its ceiling. Other memory is slow by its nature.
 fn furthest_below(rows: &[&Row]) -> Option<String> {
-    let pinned = rows.iter().filter(|row| word(row, "memory").is_none_or(|it| it == "pinned"));
+    let pinned = rows.iter().filter(|row| word(row, Key::Memory).is_none_or(|it| it == "pinned"));
     let shares = pinned.filter_map(|&row| Some((value(row)? / row.ceiling?, row)));
     let (_, row) = shares.min_by(|a, b| a.0.total_cmp(&b.0))?;
     let figures = against_ceiling(row)?;

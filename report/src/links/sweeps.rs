@@ -1,13 +1,13 @@
 //! One link's bandwidth and time against the size of a copy, and against a kernel's blocks.
 
-use gpulab_results::Row;
 use gpulab_results::copies::Sweep;
+use gpulab_results::{Key, Row};
 use itertools::Itertools;
 
 use super::{case, is_copy};
 use crate::draw::{Axis, Chart, Look, Scale, Series, number};
 use crate::figure::{Credit, Figure};
-use crate::run::{Run, field, grouped, value};
+use crate::run::{Run, grouped, value};
 use crate::{draw, tables};
 
 const BANDWIDTH: Axis = Axis::new("bandwidth, one way", "GB/s", Scale::Linear);
@@ -52,7 +52,7 @@ fn by_size(rows: &[&Row], run: &mut Run) -> Figure {
         let fits = run.take(|row| (row.case == name && value(row).is_some()).then_some(()));
         for fit in fits.into_values().flatten() {
             shown.push(fit);
-            let Some((gbs, latency)) = fit.value.zip(field(fit, "latency_us")) else { continue };
+            let Some((gbs, latency)) = fit.value.zip(fit.number(Key::LatencyUs)) else { continue };
             let (us, rate) = (number(latency), number(gbs));
             let name = format!("{} (model: {us} µs, then {rate} GB/s)", short(case));
             let sizes = rates[index].points.iter().map(|point| point.x);
@@ -76,7 +76,7 @@ fn by_size(rows: &[&Row], run: &mut Run) -> Figure {
 }
 
 fn by_blocks(rows: &[&Row], run: &Run) -> Figure {
-    let mut series = lines(rows, |row| Some((field(row, "blocks")?, row.value?)));
+    let mut series = lines(rows, |row| Some((row.number(Key::Blocks)?, row.value?)));
     series.extend(ceiling(rows));
     let x = Axis::new("size of the kernel", "blocks", Scale::Linear);
     let chart = draw::charts(vec![Chart { x, y: BANDWIDTH, series }]);

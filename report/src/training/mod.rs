@@ -5,14 +5,14 @@ mod timeline;
 
 use std::collections::BTreeMap;
 
-use gpulab_results::{Row, Source};
+use gpulab_results::{Key, Row, Source};
 use indexmap::IndexSet;
 use itertools::Itertools;
 use maud::{Markup, html};
 
 use super::draw::{self, Axis, Bar, Chart, Look, Point, Scale, Series, number};
 use super::figure::{Credit, Figure};
-use super::run::{Run, field, grouped, name, value};
+use super::run::{Run, grouped, name, value};
 use super::tables;
 
 const STEPS: Axis = Axis::new("training", "steps", Scale::Linear);
@@ -25,13 +25,13 @@ pub fn figures(run: &mut Run) -> Vec<Figure> {
             .take(|row| (row.lab == "train" && value(row).is_some() && wanted(row)).then_some(()));
         Some(rows.into_values().flatten().collect_vec()).filter(|rows| !rows.is_empty())
     };
-    let losses = take(&|row| row.case == "loss" && field(row, "step").is_some());
+    let losses = take(&|row| row.case == "loss" && row.number(Key::Step).is_some());
     let marks = losses
         .as_ref()
         .and_then(|_| take(&|row| ["held-out-loss", "bigram-loss"].contains(&&*row.case)));
     let steps = take(&|row| row.case == "step");
-    let buckets = take(&|row| row.case == "bucket" && field(row, "bucket_bytes").is_some());
-    let contention = take(&|row| row.case == "contention" && field(row, "blocks").is_some());
+    let buckets = take(&|row| row.case == "bucket" && row.number(Key::BucketBytes).is_some());
+    let contention = take(&|row| row.case == "contention" && row.number(Key::Blocks).is_some());
 
     let marks = marks.unwrap_or_default();
     let timeline = timeline::figure(run);
@@ -39,16 +39,16 @@ pub fn figures(run: &mut Run) -> Vec<Figure> {
         losses.map(|rows| loss(&rows, &marks, run)),
         steps.map(|rows| step(&rows, run)),
         buckets
-            .map(|rows| sweep("Bucket size", &rows, ("bucket_bytes", BUCKET), "throughput", run)),
+            .map(|rows| sweep("Bucket size", &rows, (Key::BucketBytes, BUCKET), "throughput", run)),
         contention.map(|rows| {
-            sweep("Contention", &rows, ("blocks", BLOCKS), "speed beside the other", run)
+            sweep("Contention", &rows, (Key::Blocks, BLOCKS), "speed beside the other", run)
         }),
     ];
     timeline.into_iter().chain(figures.into_iter().flatten().map(|it| it.half(true))).collect()
 }
 
 /// A line for each variant and source, of the value against the field `key`.
-fn lines(rows: &[&Row], key: &str) -> Vec<Series> {
+fn lines(rows: &[&Row], key: Key) -> Vec<Series> {
     let variants: IndexSet<_> = rows.iter().map(|row| &row.variant).collect();
     let groups = grouped(rows.iter().map(|&row| ((&row.variant, row.source, row.ranks), row)));
     let line = |rows: &Vec<&Row>| {
@@ -57,7 +57,7 @@ fn lines(rows: &[&Row], key: &str) -> Vec<Series> {
         Series::new(
             name(rows[0]),
             look,
-            rows.iter().filter_map(|row| field(row, key).zip(row.value)),
+            rows.iter().filter_map(|row| row.number(key).zip(row.value)),
         )
     };
     groups.values().map(line).collect()
@@ -74,9 +74,9 @@ fn bars(rows: &[&Row]) -> Markup {
 }
 
 /// Lines against the field `key`, or bars if it never changes.
-fn sweep(title: &str, rows: &[&Row], (key, x): (&str, Axis), y: &str, run: &Run) -> Figure {
+fn sweep(title: &str, rows: &[&Row], (key, x): (Key, Axis), y: &str, run: &Run) -> Figure {
     let y = Axis::new(y, rows[0].unit.as_deref().unwrap_or_default(), Scale::Linear);
-    let body = match rows.iter().map(|row| field(row, key)).all_equal() {
+    let body = match rows.iter().map(|row| row.number(key)).all_equal() {
         true => bars(rows),
         false => draw::charts(vec![Chart { x, y, series: lines(rows, key) }]),
     };
@@ -84,9 +84,9 @@ fn sweep(title: &str, rows: &[&Row], (key, x): (&str, Axis), y: &str, run: &Run)
 }
 
 fn loss(rows: &[&Row], marks: &[&Row], run: &Run) -> Figure {
-    let mut series = lines(rows, "step");
+    let mut series = lines(rows, Key::Step);
     let note = (series.len() > 1).then_some("Algorithms that agree lie on one another.");
-    let last = rows.iter().filter_map(|row| field(row, "step")).fold(0.0, f64::max);
+    let last = rows.iter().filter_map(|row| row.number(Key::Step)).fold(0.0, f64::max);
     let (bigrams, held_out): (Vec<&Row>, Vec<&Row>) =
         marks.iter().partition(|row| row.case == "bigram-loss");
     let bigrams = bigrams.iter().filter_map(|row| row.value).unique_by(|&loss| number(loss));
@@ -94,7 +94,11 @@ fn loss(rows: &[&Row], marks: &[&Row], run: &Run) -> Figure {
         |loss| Series::level(format!("bigram model, {}", number(loss)), Look::CEILING, loss);
     series.extend(bigrams.map(level));
     let point = |row: &&Row| {
-        Some(Point { x: field(row, "step").unwrap_or(last), y: row.value?, name: Some(name(row)) })
+        Some(Point {
+            x: row.number(Key::Step).unwrap_or(last),
+            y: row.value?,
+            name: Some(name(row)),
+        })
     };
     let points = held_out.iter().filter_map(point).collect();
     series.insert(
@@ -109,7 +113,7 @@ fn loss(rows: &[&Row], marks: &[&Row], run: &Run) -> Figure {
 
 /// A line for each step, and a column for each of the chart's lines.
 fn by_step(rows: &[&Row]) -> Markup {
-    let series = lines(rows, "step");
+    let series = lines(rows, Key::Step);
     let mut steps = BTreeMap::new();
     for (column, series) in series.iter().enumerate() {
         for Point { x, y, .. } in &series.points {
@@ -125,7 +129,7 @@ fn by_step(rows: &[&Row]) -> Markup {
 fn step(rows: &[&Row], run: &Run) -> Figure {
     let milliseconds = |us: Option<f64>| us.map(|us| number(us / 1e3)).unwrap_or_default();
     let line = |row: &&Row| {
-        let parts = ["compute_us", "hidden_us", "exposed_us"].map(|key| field(row, key));
+        let parts = [Key::ComputeUs, Key::HiddenUs, Key::ExposedUs].map(|key| row.number(key));
         [name(row)]
             .into_iter()
             .chain([row.time_us].into_iter().chain(parts).map(milliseconds))

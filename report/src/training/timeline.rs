@@ -1,6 +1,6 @@
 //! One training step: what each lane of each rank did, and when.
 
-use gpulab_results::{Row, Status};
+use gpulab_results::{Key, Row, Status};
 use indexmap::IndexSet;
 use itertools::Itertools;
 use maud::{Markup, html};
@@ -25,7 +25,7 @@ const NOTE: &str = "A collective's time includes its wait for the other ranks. T
 type Track<'a> = (String, &'a [Span]);
 
 fn spans(row: &Row) -> Option<Vec<Span>> {
-    let spans = Vec::<Span>::deserialize(row.more.get("spans")?).ok()?;
+    let spans = Vec::<Span>::deserialize(row.more.get(Key::Spans)?).ok()?;
     let fits = |span: &Span| {
         span.time_us >= 0.0 && [span.start_us, span.end_us()].iter().all(|us| TIME.holds(us / 1e3))
     };
@@ -39,7 +39,8 @@ pub fn figure(run: &mut Run) -> Option<Figure> {
         (is_timeline && spans(row).is_some()).then(|| name(row))
     });
     let rows = contenders.values().flatten().copied().collect_vec();
-    let rank = |row: &Row| word(row, "rank").map(|rank| format!("rank {rank}")).unwrap_or_default();
+    let rank =
+        |row: &Row| word(row, Key::Rank).map(|rank| format!("rank {rank}")).unwrap_or_default();
     let (first, credit) = (rows.first()?, Credit::of(run, &rows));
     let aligned = contenders.values().map(|rows| {
         let mut ranks = rows.iter().filter_map(|row| spans(row)).collect_vec();

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use regex::Captures;
 use serde_json::Value;
 
-use crate::{Row, host, pattern};
+use crate::{Key, Row, host, pattern};
 
 static REDACTOR: OnceLock<Mutex<Redactor>> = OnceLock::new();
 
@@ -98,7 +98,9 @@ pub(crate) fn run(
         *value = variables::shared(name, text).into();
     }
     // A model repeats what it has read.
-    rows.iter_mut().filter(|it| it.lab == "train").for_each(|it| _ = it.more.shift_remove("text"));
+    rows.iter_mut()
+        .filter(|it| it.lab == "train")
+        .for_each(|it| _ = it.more.0.shift_remove(Key::Text.name()));
     // A name that is learned late in the first pass may have stood early.
     for _ in 0..2 {
         redactor.value("", false, machine);
@@ -106,7 +108,7 @@ pub(crate) fn run(
         for row in &mut *rows {
             row.reason.iter_mut().for_each(|reason| *reason = redactor.text(reason));
             row.variant = redactor.text(&row.variant);
-            row.more.iter_mut().for_each(|(key, value)| redactor.value(key, false, value));
+            row.more.0.iter_mut().for_each(|(key, value)| redactor.value(key, false, value));
         }
         texts.iter_mut().for_each(|text| **text = redactor.text(text));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use gpulab_results::{Finding, Row, Severity, Source, Status, Stored};
+use gpulab_results::{Finding, Key, Row, Severity, Source, Status, Stored};
 use gpulab_schedule::Collective;
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -47,13 +47,9 @@ fn failures(rows: &[Row]) -> Option<Finding> {
     (count > 0).then(|| Finding::new(Severity::Problem, "rows-failed", message))
 }
 
-fn text<'a>(row: &'a Row, key: &str) -> Option<&'a str> {
-    row.more.get(key)?.as_str()
-}
-
 fn sweeps(rows: &[&Row], machine: &Value) -> Vec<Sweep> {
     let of_nccl = rows.iter().filter(|row| {
-        row.lab == "collective" && row.variant == "nccl" && text(row, "transport") != Some("host")
+        row.lab == "collective" && row.variant == "nccl" && row.text(Key::Transport) != Some("host")
     });
     let mut jobs: BTreeMap<_, Vec<Size>> = BTreeMap::new();
     for row in of_nccl {
@@ -78,7 +74,7 @@ fn sweeps(rows: &[&Row], machine: &Value) -> Vec<Sweep> {
 fn size(row: &Row) -> Option<Size> {
     let (collective, bytes) = (row.case.parse::<Collective>().ok()?, row.bytes?);
     let (ranks, time_us) = (row.ranks?, row.time_us.filter(|&us| us > 0.0)?);
-    let name = text(row, "type").unwrap_or("float");
+    let name = row.text(Key::Type).unwrap_or("float");
     let &(element, element_bytes) = TYPES.iter().find(|(known, _)| *known == name)?;
     let algorithm_gbs = bytes as f64 / time_us / 1e3;
     let bus_gbs = algorithm_gbs * collective.bus_factor(ranks);
@@ -98,25 +94,24 @@ fn size(row: &Row) -> Option<Size> {
 fn copies(rows: &[&Row], machine: &Value) -> Option<Copies> {
     let whole = rows.iter().filter(|row| {
         let is_copy = ["dma", "p2p"].contains(&&*row.lab) && row.unit.as_deref() == Some("GB/s");
-        let pageable = text(row, "memory").is_some_and(|memory| memory != "pinned");
-        is_copy && row.bytes >= Some(LEAST_COPY) && !row.more.contains_key("blocks") && !pageable
+        let pageable = row.text(Key::Memory).is_some_and(|memory| memory != "pinned");
+        is_copy && row.bytes >= Some(LEAST_COPY) && !row.more.has(Key::Blocks) && !pageable
     });
     let largest = whole.sorted_by_key(|row| std::cmp::Reverse(row.bytes));
     let mut run = Copies { tool: Tool::Ours, ..Copies::default() };
     let mut matrices = BTreeMap::new();
     for row in largest.unique_by(|row| (&row.case, &row.variant)) {
-        let gpu =
-            |key| Some(usize::from(text(row, key)?.strip_prefix("GPU")?.parse::<u16>().ok()?));
-        let (ends, pairs) = match (gpu("from"), gpu("to")) {
+        let gpu = |key| Some(usize::from(row.text(key)?.strip_prefix("GPU")?.parse::<u16>().ok()?));
+        let (ends, pairs) = match (gpu(Key::From), gpu(Key::To)) {
             (Some(from), Some(to)) => ((from, to), true),
             (Some(gpu), None) | (None, Some(gpu)) => ((0, gpu), false),
             (None, None) => continue,
         };
-        if pairs && text(row, "route") == Some("staged") {
+        if pairs && row.text(Key::Route) == Some("staged") {
             run.no_access.insert(ends);
         }
         // Our two-way cases give one direction, as the parts of nvbandwidth's do.
-        let part = row.more.contains_key("reverse").then(|| "forward".into());
+        let part = row.more.has(Key::Reverse).then(|| "forward".into());
         let (case, unit) = (row.case.clone(), "GB/s".into());
         let new = || Matrix { case, part, unit, pairs, ..Matrix::default() };
         let cell = row.value.map(|value| Cell { row: ends.0, column: ends.1, value });

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, Result};
 use gpulab_collectives::algorithms::Algorithm;
 use gpulab_collectives::{Method, Transport};
-use gpulab_results::{Row, Status};
+use gpulab_results::{Key, Row, Status};
 use itertools::{Either, Itertools};
 use serde_json::Value;
 
@@ -169,10 +169,10 @@ pub fn row(entry: &Entry, heat: &Heat) -> Row {
     let row = Row::new("collective", case.collective, &entry.variant, field.source());
     let mut row = field
         .label(Row { bytes: Some(bytes), ..row })
-        .with("in_place", case.in_place)
-        .with("type", case.data_type.to_string())
-        .with("count", case.count)
-        .with("buffers", buffers(entry, heat).to_string());
+        .with(Key::InPlace, case.in_place)
+        .with(Key::Type, case.data_type.to_string())
+        .with(Key::Count, case.count)
+        .with(Key::Buffers, buffers(entry, heat).to_string());
     let on_gpus = !field.gpus.is_empty();
     let by_nccl = match entry.choice {
         Some(choice) => {
@@ -184,17 +184,20 @@ pub fn row(entry: &Entry, heat: &Heat) -> Row {
                 && entry.variant.parse::<Baseline>().is_ok()
         }
     };
-    let optional: [(&str, Option<Value>); 8] = [
-        ("op", case.collective.reduces().then(|| case.operator.to_string().into())),
-        ("root", case.collective.has_root().then(|| case.root.into())),
-        ("transport", by_nccl.then(|| "nccl".into())),
-        ("algorithm", entry.choice.and_then(|choice| Some(choice.algorithm?.to_string().into()))),
-        ("method", entry.choice.map(|choice| choice.method.to_string().into())),
-        ("blocks", entry.choice.filter(|_| on_gpus).map(|choice| choice.blocks.into())),
-        ("settings", (!entry.settings.is_empty()).then(|| serde_json::json!(entry.settings))),
-        ("numerics", entry.numerics.map(|numerics| serde_json::json!(numerics))),
+    let optional: [(Key, Option<Value>); 8] = [
+        (Key::Op, case.collective.reduces().then(|| case.operator.to_string().into())),
+        (Key::Root, case.collective.has_root().then(|| case.root.into())),
+        (Key::Transport, by_nccl.then(|| "nccl".into())),
+        (
+            Key::Algorithm,
+            entry.choice.and_then(|choice| Some(choice.algorithm?.to_string().into())),
+        ),
+        (Key::Method, entry.choice.map(|choice| choice.method.to_string().into())),
+        (Key::Blocks, entry.choice.filter(|_| on_gpus).map(|choice| choice.blocks.into())),
+        (Key::Settings, (!entry.settings.is_empty()).then(|| serde_json::json!(entry.settings))),
+        (Key::Numerics, entry.numerics.map(|numerics| serde_json::json!(numerics))),
     ];
-    row.more.extend(optional.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+    row.more.extend(optional.into_iter().filter_map(|(key, value)| Some((key, value?))));
     match &entry.finish {
         Finish::Ran(Outcome::Timed(timing)) => {
             let algorithm = timing.gb_per_s(bytes);
@@ -204,11 +207,11 @@ pub fn row(entry: &Entry, heat: &Heat) -> Row {
             let mut row = Row { ceiling: field.link_ceiling(), ..row };
             if let Some(rank) = pace::slowest(entry).filter(|_| field.crew.is_some()) {
                 let times = entry.paces.iter().map(|pace| pace.call_us).collect_vec();
-                row = row.with("slowest_rank", rank).with("rank_times_us", times);
+                row = row.with(Key::SlowestRank, rank).with(Key::RankTimesUs, times);
             }
-            row.with("algbw", algorithm)
-                .with("checked", heat.settings.check)
-                .with("graph", on_gpus && heat.settings.graph)
+            row.with(Key::Algbw, algorithm)
+                .with(Key::Checked, heat.settings.check)
+                .with(Key::Graph, on_gpus && heat.settings.graph)
         }
         Finish::Ran(Outcome::Wrong(count)) => {
             row.failed(Status::Wrong, format!("{count} elements were wrong"))

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpulab_results::units::{figure, size};
-use gpulab_results::{Row, Status, table};
+use gpulab_results::{Key, Row, Status, table};
 use itertools::Itertools;
 
 use super::job::{Entry, Heat, Job};
@@ -53,7 +53,7 @@ pub fn stress(heat: &Heat, calls: usize, session: &mut Session) -> Result<()> {
         ));
         let row = Row::new("collective", "stress", heat.variants.iter().join(","), field.source());
         let row =
-            field.label(Row { bytes: Some(bytes), ..row }).with("type", data_type.to_string());
+            field.label(Row { bytes: Some(bytes), ..row }).with(Key::Type, data_type.to_string());
         rows.push(match wrong {
             0 => row.valued(calls as f64, "calls"),
             _ => row.failed(Status::Wrong, format!("{wrong} elements were wrong")),

@@ -5,7 +5,7 @@ use gpulab_diagnose::doctor::check::{Check, Symptom};
 use gpulab_diagnose::doctor::{HOST_CASES, PAIR_CASE};
 use gpulab_p2p::{Depth, Effort, Fault, LinkCheck, Probe};
 use gpulab_results::Severity::{Problem, Warning};
-use gpulab_results::{Finding, Row, Source, Status, view};
+use gpulab_results::{Finding, Key, Row, Source, Status, view};
 use gpulab_topology::Topology;
 use itertools::Itertools;
 
@@ -132,7 +132,7 @@ fn pair_rate(
     let ceiling = topology.ceiling(from, to);
     let row = Row::new("doctor", PAIR_CASE, format!("{sender}->{receiver}"), Source::Gpu);
     let row =
-        row.valued(gbps, "GB/s").with("route", if check.access { "direct" } else { "staged" });
+        row.valued(gbps, "GB/s").with(Key::Route, if check.access { "direct" } else { "staged" });
     session.document.results.push(Row { ceiling, ..row });
 
     let names = [from, to].map(|gpu| &topology.gpus[gpu].name);

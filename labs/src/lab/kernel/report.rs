@@ -6,7 +6,7 @@ use std::ffi::OsString;
 
 use anyhow::Result;
 use gpulab_results::units::figure;
-use gpulab_results::{Row, Status, table};
+use gpulab_results::{Key, Row, Status, table};
 use itertools::Itertools;
 
 use super::harness::{Entry, Event, Settings, entries};
@@ -67,12 +67,13 @@ fn print_finished(entries: &[Entry], rows: &[Row], say: impl Fn(String)) {
 }
 
 fn heading(done: &[(&Entry, &Row)]) -> String {
-    let field = |key| done.iter().find_map(|(_, row)| row.more.get(key)?.as_str());
+    let field = |key| done.iter().find_map(|(_, row)| row.text(key));
     let ceiling = done.iter().find_map(|(_, row)| {
         let (ceiling, unit) = (figure(row.ceiling?), row.unit.as_ref()?);
-        Some(format!("roof {ceiling} {unit} {}", row.more.get("roof")?.as_str()?))
+        Some(format!("roof {ceiling} {unit} {}", row.text(Key::Roof)?))
     });
-    let details = [field("size").map(|size| format!("size {size}")), ceiling].into_iter().flatten();
+    let details =
+        [field(Key::Size).map(|size| format!("size {size}")), ceiling].into_iter().flatten();
     let name = done.first().map(|(entry, _)| entry.case.name().to_string());
     name.into_iter().chain(details).join(", ")
 }
@@ -80,23 +81,23 @@ fn heading(done: &[(&Entry, &Row)]) -> String {
 fn table_of(done: &[(&Entry, &Row)]) -> String {
     let is_ladder = done.iter().any(|(entry, _)| entry.case.ladder().is_some());
     let rows = done.iter().map(|(entry, row)| {
-        let number = |key| row.more.get(key).and_then(serde_json::Value::as_f64);
+        let number = |key| row.number(key);
         let percent = |share: Option<f64>| share.map(|share| format!("{:.0}%", 100.0 * share));
         let result = match (row.status, row.value) {
-            (Status::Ok, _) if row.more.contains_key("wrong_on_purpose") => "flawed".into(),
+            (Status::Ok, _) if row.more.has(Key::WrongOnPurpose) => "flawed".into(),
             (Status::Ok, Some(value)) if value.fract() == 0.0 => value.to_string(),
             (Status::Ok, Some(value)) => figure(value),
             (status, _) => status.to_string(),
         };
         let roof = percent(row.value.zip(row.ceiling).map(|(value, ceiling)| value / ceiling));
         let figures = if is_ladder {
-            let registers = number("registers").map(|count| count.to_string());
+            let registers = number(Key::Registers).map(|count| count.to_string());
             vec![
                 row.time_us.map(figure),
                 Some(result),
                 roof,
                 registers,
-                percent(number("occupancy")),
+                percent(number(Key::Occupancy)),
             ]
         } else {
             let source = (row.status == Status::Ok).then(|| row.source.to_string());
@@ -117,7 +118,7 @@ fn table_of(done: &[(&Entry, &Row)]) -> String {
 /// The errors and the reasons for skipping, each said once.
 fn notes(done: &[(&Entry, &Row)]) -> String {
     let noted = done.iter().filter_map(|(entry, row)| {
-        Some((entry.name, row.reason.as_deref().or_else(|| row.more.get("note")?.as_str())?))
+        Some((entry.name, row.reason.as_deref().or_else(|| row.text(Key::Note))?))
     });
     let noted: Vec<_> = noted.collect();
     let line = |group: &[(&str, &str)]| match group {

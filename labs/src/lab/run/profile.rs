@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use gpulab_results::units::size;
-use gpulab_results::{Row, Source, table};
+use gpulab_results::{Key, Row, Source, table};
 use itertools::Itertools;
 use serde::Deserialize;
 
@@ -69,11 +69,11 @@ fn row(kind: Kind, calls: u64, source: Source) -> Row {
     let served_by = if reason.is_some() { "nccl" } else { "gpulab" };
     let row = Row::new("run", case, algorithm.as_deref().unwrap_or(served_by), source);
     let row = Row { ranks: Some(ranks), bytes: Some(bytes), reason, ..row }
-        .with("type", data_type)
-        .with("calls", calls)
-        .with("total_bytes", bytes.saturating_mul(calls))
-        .with("served_by", served_by);
-    let optional = [("op", op), ("algorithm", algorithm), ("method", method)];
+        .with(Key::Type, data_type)
+        .with(Key::Calls, calls)
+        .with(Key::TotalBytes, bytes.saturating_mul(calls))
+        .with(Key::ServedBy, served_by);
+    let optional = [(Key::Op, op), (Key::Algorithm, algorithm), (Key::Method, method)];
     optional
         .into_iter()
         .filter_map(|(key, it)| Some((key, it?)))
@@ -88,21 +88,21 @@ pub fn show(rows: &[Row], session: &Session) {
         );
     }
     let number = |row: &Row, key| row.more[key].as_u64().unwrap_or(0);
-    let word = |row: &Row, key| row.more.get(key).and_then(|it| it.as_str()).map(String::from);
+    let word = |row: &Row, key| row.text(key).map(String::from);
     let largest =
-        (0..rows.len()).sorted_by_key(|&i| std::cmp::Reverse(number(&rows[i], "total_bytes")));
+        (0..rows.len()).sorted_by_key(|&i| std::cmp::Reverse(number(&rows[i], Key::TotalBytes)));
     let lines = largest.take(MOST_LINES).sorted().map(|i| {
         let row = &rows[i];
         let by = match &row.reason {
             Some(why) => format!("NCCL: {why}"),
             None => {
-                [Some(row.variant.clone()), word(row, "method")].into_iter().flatten().join(", ")
+                [Some(row.variant.clone()), word(row, Key::Method)].into_iter().flatten().join(", ")
             }
         };
-        let kind = [word(row, "type"), word(row, "op")].into_iter().flatten().join(" ");
+        let kind = [word(row, Key::Type), word(row, Key::Op)].into_iter().flatten().join(" ");
         let [ranks, calls] =
-            [row.ranks.unwrap_or(0) as u64, number(row, "calls")].map(|it| it.to_string());
-        let [each, all] = [row.bytes.unwrap_or(0), number(row, "total_bytes")].map(size);
+            [row.ranks.unwrap_or(0) as u64, number(row, Key::Calls)].map(|it| it.to_string());
+        let [each, all] = [row.bytes.unwrap_or(0), number(row, Key::TotalBytes)].map(size);
         vec![row.case.clone(), kind, by, ranks, each, calls, all]
     });
     let header = ["collective", "type", "served by", "ranks", "size", "calls", "in all"];
@@ -116,7 +116,7 @@ pub fn show(rows: &[Row], session: &Session) {
     let calls = |forwarded| {
         rows.iter()
             .filter(|row| row.reason.is_some() == forwarded)
-            .map(|row| number(row, "calls"))
+            .map(|row| number(row, Key::Calls))
             .sum::<u64>()
     };
     session.say(format_args!(

@@ -12,7 +12,7 @@ use gpulab_collectives::Collective;
 use gpulab_collectives::algorithms::{Algorithm, Wiring};
 use gpulab_collectives::schedule::{FaultKind, MAX_RANKS, Schedule, Verified};
 use gpulab_diagnose::assume::TopoArgs;
-use gpulab_results::{Finding, Row, Severity, Source, Status, units};
+use gpulab_results::{Finding, Key, Row, Severity, Source, Status, units};
 use gpulab_topology::Topology;
 use itertools::Itertools;
 use strum::{VariantArray, VariantNames};
@@ -194,7 +194,7 @@ fn verify(path: &Path, session: &mut Session) -> Result<()> {
         let message = format!("it runs only out of place. In place, {fault}");
         session.find(Finding::new(Severity::Info, "schedule-out-of-place", message));
     }
-    session.document.results.push(row.with("works_in_place", verified.works_in_place()));
+    session.document.results.push(row.with(Key::WorksInPlace, verified.works_in_place()));
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use gpulab_collectives::schedule::Verified;
-use gpulab_results::{Row, table, units};
+use gpulab_results::{Key, Row, table, units};
 use gpulab_topology::Topology;
 use itertools::Itertools;
 use serde_json::json;
@@ -81,9 +81,9 @@ impl Traffic {
             json!({ "from": from, "to": to, "messages": messages.len(), "bytes": bytes })
         });
         Row { bytes: Some(self.bytes), ..row }
-            .with("steps", self.hops)
-            .with("busiest_rank_buffers", self.busiest())
-            .with("links", links.collect_vec())
+            .with(Key::Steps, self.hops)
+            .with(Key::BusiestRankBuffers, self.busiest())
+            .with(Key::Links, links.collect_vec())
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use gpulab_results::units::size;
-use gpulab_results::{Row, Source};
+use gpulab_results::{Key, Row, Source};
 use gpulab_runtime::Attribute::*;
 use gpulab_runtime::Gpu;
 use gpulab_topology::{PciAddress, system_path};
@@ -23,16 +23,16 @@ pub fn describe(gpu: &Gpu) -> Result<Row> {
     let sees_pageable = gpu.attribute(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS)? != 0;
     let yes = |truth| if truth { "yes" } else { "no" };
     let row = Row::new(LAB, "device", format!("GPU{}", info.ordinal), Source::Gpu)
-        .with("name", &*info.name)
-        .with("processors", format!("{} SMs, compute capability {major}.{minor}", info.sms))
-        .with("memory", format!("{memory} MiB, with {l2} of L2 cache"))
-        .with("copy_engines", gpu.attribute(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT)?.to_string())
-        .with("migrates_on_demand", yes(migrates))
-        .with("reaches_pageable_memory", yes(sees_pageable))
-        .with("cuda", format!("{}.{}", cuda.0, cuda.1));
+        .with(Key::Name, &*info.name)
+        .with(Key::Processors, format!("{} SMs, compute capability {major}.{minor}", info.sms))
+        .with(Key::Memory, format!("{memory} MiB, with {l2} of L2 cache"))
+        .with(Key::CopyEngines, gpu.attribute(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT)?.to_string())
+        .with(Key::MigratesOnDemand, yes(migrates))
+        .with(Key::ReachesPageableMemory, yes(sees_pageable))
+        .with(Key::Cuda, format!("{}.{}", cuda.0, cuda.1));
     match info.pci.parse() {
         Ok(address) if !info.integrated => Ok(on_the_bus(row, address)),
-        _ => Ok(row.with("pci_address", "none: it is part of the processor")),
+        _ => Ok(row.with(Key::PciAddress, "none: it is part of the processor")),
     }
 }
 
@@ -48,18 +48,22 @@ fn on_the_bus(row: Row, address: PciAddress) -> Row {
     };
     let vectors = fs::read_dir(folder.join("msi_irqs")).ok().map(|irqs| irqs.count().to_string());
     let row = row
-        .with("driver", driver.as_deref().map_or(UNKNOWN, str::trim))
-        .with("pci_address", address.to_string())
-        .with("numa_node", read("numa_node").filter(|node| node != "-1").unwrap_or(UNKNOWN.into()))
-        .with("iommu", iommu)
-        .with("interrupt_vectors", vectors.unwrap_or(UNKNOWN.into()));
+        .with(Key::Driver, driver.as_deref().map_or(UNKNOWN, str::trim))
+        .with(Key::PciAddress, address.to_string())
+        .with(
+            Key::NumaNode,
+            read("numa_node").filter(|node| node != "-1").unwrap_or(UNKNOWN.into()),
+        )
+        .with(Key::Iommu, iommu)
+        .with(Key::InterruptVectors, vectors.unwrap_or(UNKNOWN.into()));
     let Some(header) = fs::read(folder.join("config")).ok().and_then(|bytes| Header::new(&bytes))
     else {
-        return row.with("pci_header", UNKNOWN);
+        return row.with(Key::PciHeader, UNKNOWN);
     };
-    let row = row.with("pci_header", header.identity()).with("pci_command", header.command());
+    let row = row.with(Key::PciHeader, header.identity()).with(Key::PciCommand, header.command());
     let bars = header.bars(&read("resource").unwrap_or_default());
-    bars.into_iter().fold(row, |row, (index, bar)| row.with(&format!("bar{index}"), bar))
+    let keys = [Key::Bar0, Key::Bar1, Key::Bar2, Key::Bar3, Key::Bar4, Key::Bar5];
+    bars.into_iter().fold(row, |row, (index, bar)| row.with(keys[index], bar))
 }
 
 fn link_name(link: &Path) -> Option<String> {

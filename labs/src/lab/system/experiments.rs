@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use gpulab_p2p::{Error, Fault, Memory, Node, Way, Workload};
-use gpulab_results::{Row, Source};
+use gpulab_results::{Key, Row, Source};
 
 use super::LAB;
 use crate::exit::Exit;
@@ -27,7 +27,7 @@ pub fn run(node: &Node) -> Result<()> {
         let row = Row::new(LAB, "work-ring", format!("depth {depth}"), Source::Gpu);
         let model_ms = Workload::BALANCED.ideal(depth).as_secs_f64() * 1e3;
         send([row], node.ring_time(Workload::BALANCED, depth).map(|t| [t]), |row, timing| {
-            row.timed(timing).valued(timing.median_us / 1e3, "ms").with("model_ms", model_ms)
+            row.timed(timing).valued(timing.median_us / 1e3, "ms").with(Key::ModelMs, model_ms)
         })?;
     }
     let row = Row::new(LAB, "early-doorbell", format!("{EARLY_ENTRIES} entries"), Source::Gpu);

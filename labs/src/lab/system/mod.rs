@@ -7,7 +7,7 @@ mod pci;
 
 use anyhow::Result;
 use gpulab_p2p::Seat;
-use gpulab_results::{Row, Status, table, units};
+use gpulab_results::{Key, Row, Status, table, units};
 use itertools::Itertools;
 
 use crate::session::Session;
@@ -68,7 +68,7 @@ fn line(row: &Row) -> Vec<String> {
         Some(count) if row.case == "early-doorbell" => count.to_string(),
         value => value.map_or(row.status.to_string(), units::figure),
     };
-    let model = row.more.get("model_ms").and_then(serde_json::Value::as_f64);
+    let model = row.number(Key::ModelMs);
     vec![row.variant.clone(), value, model.map(units::figure).unwrap_or_default()]
 }
 

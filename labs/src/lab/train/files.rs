@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use gpulab_results::Row;
 use gpulab_results::output::{Kind, Output};
+use gpulab_results::{Key, Row};
 use gpulab_train::{Lane, Settings, Span, Text, Weights};
 use itertools::Itertools;
 use safetensors::tensor::{Dtype, TensorView};
@@ -76,12 +76,12 @@ pub fn trace(path: &Path, rows: &[Row]) -> Result<()> {
             let args = json!({ "name": name });
             json!({ "ph": "M", "name": kind, "pid": pid, "tid": thread(lane), "args": args })
         };
-        let process = format!("{} rank {} ({})", row.variant, row.more["rank"], row.source);
+        let process = format!("{} rank {} ({})", row.variant, row.more[Key::Rank], row.source);
         events.push(naming("process_name", Lane::Compute, process));
         for lane in [Lane::Compute, Lane::Communication] {
             events.push(naming("thread_name", lane, lane.to_string()));
         }
-        for Span { name, lane, start_us, time_us } in Vec::deserialize(&row.more["spans"])? {
+        for Span { name, lane, start_us, time_us } in Vec::deserialize(&row.more[Key::Spans])? {
             // Perfetto works in whole nanoseconds, and drops a span that overlaps the one before.
             let [start, end] = [start_us, start_us + time_us].map(|us| (us * 1e3).round() / 1e3);
             events.push(json!({

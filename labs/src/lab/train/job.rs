@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use gpulab_collectives::{Collective, Communicator, DataType, Spec};
-use gpulab_results::Status;
+use gpulab_results::{Key, Status};
 use gpulab_train::{Settings, Step, Strategy, Text, Trainer, Weights, contend};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -115,7 +115,7 @@ impl Job {
             losses.push(trainer.loss(&batch)?);
         }
         let held_out = losses.iter().sum::<f64>() / losses.len() as f64;
-        reply(&self.loss_row("held-out-loss", held_out).with("step", steps));
+        reply(&self.loss_row("held-out-loss", held_out).with(Key::Step, steps));
         reply(&self.loss_row("bigram-loss", text.bigram_loss()));
 
         let (row, strays) = (self.row("replicas"), trainer.strays()?);
@@ -142,7 +142,7 @@ impl Job {
         for batch in text.batches(self.seed).take(steps) {
             progress(format_args!("step {done} of {steps}"));
             let Step { loss, timelines } = trainer.step(&batch)?;
-            reply(&self.loss_row("loss", loss).with("step", done));
+            reply(&self.loss_row("loss", loss).with(Key::Step, done));
             if !loss.is_finite() {
                 return Ok(None);
             }
@@ -184,7 +184,7 @@ impl Job {
 
     /// Replies with a measured step, and the predicted one.
     fn reply_with_times(&self, case: &str, trainer: &Trainer, pace: &Pace) {
-        reply(&self.measured_row(case, pace).with("products", trainer.multiplier()));
+        reply(&self.measured_row(case, pace).with(Key::Products, trainer.multiplier()));
         let mut prices = Prices::new(self);
         let predicted = trainer.rehearsal().predict(|exchange| prices.of(exchange));
         reply(&self.predicted_row(case, predicted.split(), prices.basis()));

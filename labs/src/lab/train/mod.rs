@@ -15,7 +15,7 @@ pub use args::Args;
 use gpulab_collectives::Collective::{AllGather, AllReduce, ReduceScatter};
 use gpulab_results::output::Kind;
 use gpulab_results::units::figure;
-use gpulab_results::{Finding, Row, Severity, table};
+use gpulab_results::{Finding, Key, Row, Severity, table};
 use gpulab_train::{Footprint, Precision, Settings, Strategy, Text};
 use itertools::Itertools;
 pub use job::Job;
@@ -59,7 +59,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
         session.say(format_args!("\n{table}"));
     }
     for row in rows.iter().filter(|row| row.case == "step") {
-        let times = row.more.get("rank_compute_us").map(Vec::deserialize).transpose()?;
+        let times = row.more.get(Key::RankComputeUs).map(Vec::deserialize).transpose()?;
         let what = format!("{}'s compute", row.variant);
         let times = times.map(|times| for_equal_work(times, &settings));
         if let Some(finding) = times.and_then(|times| field.straggler(&what, &times)) {

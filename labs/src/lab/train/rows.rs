@@ -1,6 +1,6 @@
 //! What was measured, as rows of results.
 
-use gpulab_results::{Row, Source, Status};
+use gpulab_results::{Key, Row, Source, Status};
 use gpulab_runtime::Timing;
 use gpulab_train::{Contention, Decoded, Lane, Precision, Split, Strategy, Timeline};
 use itertools::{Itertools, izip};
@@ -42,19 +42,19 @@ impl Job {
 
     pub fn row(&self, case: &str) -> Row {
         let row = self.field.label(Row::new("train", case, self.name(), self.field.source()));
-        row.with("strategy", self.settings.strategy.to_string())
-            .with("algo", self.variant.to_string())
+        row.with(Key::Strategy, self.settings.strategy.to_string())
+            .with(Key::Algo, self.variant.to_string())
     }
 
     /// A row that also says what was trained.
     fn shaped_row(&self, case: &str) -> Row {
         let settings = &self.settings;
         self.row(case)
-            .with("parameters", settings.shape.parameters())
-            .with("shape", json!(settings.shape))
-            .with("batch", settings.batch)
-            .with("precision", settings.precision.to_string())
-            .with("gradients", settings.gradients.to_string())
+            .with(Key::Parameters, settings.shape.parameters())
+            .with(Key::Shape, json!(settings.shape))
+            .with(Key::Batch, settings.batch)
+            .with(Key::Precision, settings.precision.to_string())
+            .with(Key::Gradients, settings.gradients.to_string())
     }
 
     pub fn loss_row(&self, case: &str, loss: f64) -> Row {
@@ -68,10 +68,10 @@ impl Job {
         let has_buckets = self.settings.strategy != Strategy::Tensor;
         Row { time_us: Some(time_us), ..self.shaped_row(case) }
             .valued(tokens as f64 / time_us * 1e6, "tokens/s")
-            .with("compute_us", time_us - exposed_us)
-            .with("hidden_us", hidden_us)
-            .with("exposed_us", exposed_us)
-            .with("bucket_bytes", has_buckets.then_some(self.settings.bucket_bytes))
+            .with(Key::ComputeUs, time_us - exposed_us)
+            .with(Key::HiddenUs, hidden_us)
+            .with(Key::ExposedUs, exposed_us)
+            .with(Key::BucketBytes, has_buckets.then_some(self.settings.bucket_bytes))
     }
 
     pub fn measured_row(&self, case: &str, pace: &Pace) -> Row {
@@ -83,15 +83,15 @@ impl Job {
             exposed_us: of(|split| split.exposed_us).median_us,
         };
         let by_rank = pace.computing_us.iter().map(|times| timing(times.clone()).median_us);
-        self.split_row(case, split).timed(whole).with("rank_compute_us", by_rank.collect_vec())
+        self.split_row(case, split).timed(whole).with(Key::RankComputeUs, by_rank.collect_vec())
     }
 
     pub fn predicted_row(&self, case: &str, split: Split, basis: &str) -> Row {
-        Row { source: Source::Model, ..self.split_row(case, split) }.with("priced_by", basis)
+        Row { source: Source::Model, ..self.split_row(case, split) }.with(Key::PricedBy, basis)
     }
 
     pub fn timeline_row(&self, rank: usize, timeline: &Timeline) -> Row {
-        self.row("timeline").with("rank", rank).with("spans", json!(timeline))
+        self.row("timeline").with(Key::Rank, rank).with(Key::Spans, json!(timeline))
     }
 
     pub fn decode_row(&self, decoded: &Decoded) -> Row {
@@ -102,9 +102,9 @@ impl Job {
             Row { bytes: Some(4 * self.settings.shape.width as u64), ..self.shaped_row("decode") }
                 .timed(*timing)
                 .valued(1e6 / timing.median_us, "tokens/s")
-                .with("all_reduces", *all_reduces)
-                .with("error", *error)
-                .with("text", String::from_utf8_lossy(&bytes[1..]));
+                .with(Key::AllReduces, *all_reduces)
+                .with(Key::Error, *error)
+                .with(Key::Text, String::from_utf8_lossy(&bytes[1..]));
         let why = format!("a decoded logit is {error} from that of a whole forward pass");
         if *error <= bound { row } else { row.failed(Status::Wrong, why) }
     }
@@ -117,9 +117,9 @@ impl Job {
                 let (variant, bytes) = (format!("{}/{part}", self.name()), Some(bytes as u64));
                 Row { variant, bytes, time_us: Some(time), ..self.row("contention") }
                     .valued(100.0 * alone / time, "% of its speed alone")
-                    .with("alone_us", alone)
-                    .with("blocks", self.field.blocks)
-                    .with("sides", sides.to_vec())
+                    .with(Key::AloneUs, alone)
+                    .with(Key::Blocks, self.field.blocks)
+                    .with(Key::Sides, sides.to_vec())
             });
         rows.collect()
     }

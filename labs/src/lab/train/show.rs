@@ -2,21 +2,20 @@
 
 use gpulab_results::table::{paragraph, render};
 use gpulab_results::units::{figure, size};
-use gpulab_results::{Row, Source, Status, redact};
+use gpulab_results::{Key, Row, Source, Status, redact};
 use itertools::Itertools;
-use serde_json::Value;
 
-fn number(row: &Row, key: &str) -> f64 {
-    row.more.get(key).and_then(Value::as_f64).unwrap_or_default()
+fn number(row: &Row, key: Key) -> f64 {
+    row.number(key).unwrap_or_default()
 }
 
-fn word<'a>(row: &'a Row, key: &str) -> &'a str {
-    row.more.get(key).and_then(Value::as_str).unwrap_or_default()
+fn word<'a>(row: &'a Row, key: Key) -> &'a str {
+    row.text(key).unwrap_or_default()
 }
 
 /// The line for a row as it arrives, if it gets one. About ten losses do.
 pub fn line(row: &Row, steps: usize) -> Option<String> {
-    let (step, value) = (number(row, "step") as usize, row.value.unwrap_or_default());
+    let (step, value) = (number(row, Key::Step) as usize, row.value.unwrap_or_default());
     let shown = step.is_multiple_of(steps.div_ceil(10)) || step + 1 == steps;
     match (&*row.case, &row.reason) {
         (_, Some(reason)) => Some(format!("  {}: {reason}", row.status)),
@@ -52,7 +51,7 @@ fn milliseconds(microseconds: f64) -> String {
 }
 
 fn split(row: &Row) -> impl Iterator<Item = String> {
-    let parts = ["compute_us", "hidden_us", "exposed_us"].map(|key| number(row, key));
+    let parts = [Key::ComputeUs, Key::HiddenUs, Key::ExposedUs].map(|key| number(row, key));
     row.value.map(figure).into_iter().chain(row.time_us.into_iter().chain(parts).map(milliseconds))
 }
 
@@ -60,14 +59,14 @@ fn steps(rows: &[&Row]) -> String {
     let line = |row: &&Row| {
         [row.variant.clone(), row.source.to_string()].into_iter().chain(split(row)).collect()
     };
-    let priced = match rows.iter().any(|row| word(row, "priced_by") == "rehearsal") {
+    let priced = match rows.iter().any(|row| word(row, Key::PricedBy) == "rehearsal") {
         true => "times each stage and collective alone",
         false => "times each stage alone, prices the collectives from the topology",
     };
     let note = format!(
         "Communication is hidden while compute runs beside it, and otherwise exposed. The model \
          {priced}, and assumes that neither slows the other. Matrix products ran on {}.",
-        word(rows[0], "products")
+        word(rows[0], Key::Products)
     );
     format!(
         "A step on the slowest rank, in ms (medians)\n{}\n{}",
@@ -81,13 +80,13 @@ fn decoding(rows: &[&Row]) -> String {
         let figures = [row.value, row.time_us].into_iter().flatten().map(figure);
         [row.variant.clone(), row.source.to_string()].into_iter().chain(figures).collect()
     };
-    let sample: String = word(rows[0], "text").chars().take(64).collect();
+    let sample: String = word(rows[0], Key::Text).chars().take(64).collect();
     // A model repeats what it has read.
     let sample =
         if redact::is_enabled() { String::new() } else { format!("\nIt wrote {sample:?}") };
     format!(
         "Decoding a byte at a time, with {} all-reduces of {} for each\n{}{sample}",
-        number(rows[0], "all_reduces"),
+        number(rows[0], Key::AllReduces),
         size(rows[0].bytes.unwrap_or_default()),
         render(["", "source", "tokens/s", "µs each"], rows.iter().map(line), 2)
     )
@@ -96,7 +95,7 @@ fn decoding(rows: &[&Row]) -> String {
 fn buckets(rows: &[&Row]) -> String {
     let pairs = rows.iter().tuple_windows().filter(|(_, next)| next.source == Source::Model);
     let line = |(row, predicted): (&&Row, &&Row)| {
-        let bucket = size(number(row, "bucket_bytes") as u64);
+        let bucket = size(number(row, Key::BucketBytes) as u64);
         let words = [row.variant.clone(), row.source.to_string(), bucket];
         words.into_iter().chain(split(row)).chain(predicted.time_us.map(milliseconds)).collect()
     };
@@ -107,17 +106,17 @@ fn buckets(rows: &[&Row]) -> String {
 fn contention(rows: &[&Row]) -> String {
     let line = |(product, all_reduce): (&&Row, &&Row)| {
         let times = [product, all_reduce].into_iter().flat_map(|row| {
-            let (alone, together) = (number(row, "alone_us"), row.time_us.unwrap_or_default());
+            let (alone, together) = (number(row, Key::AloneUs), row.time_us.unwrap_or_default());
             [figure(alone), figure(together), format!("{:.2}x", together / alone)]
         });
-        let (algo, source) = (word(product, "algo").into(), product.source.to_string());
+        let (algo, source) = (word(product, Key::Algo).into(), product.source.to_string());
         let on_gpu = product.source != Source::Host;
-        let blocks = if on_gpu { number(product, "blocks").to_string() } else { "-".into() };
+        let blocks = if on_gpu { number(product, Key::Blocks).to_string() } else { "-".into() };
         [algo, source, blocks].into_iter().chain(times).collect()
     };
     let header = ["GEMM", "all-reduce"].into_iter().flat_map(|part| [part, "together", "slower"]);
     let header = ["", "source", "blocks"].into_iter().chain(header);
-    let sides = rows[0].more["sides"].as_array().into_iter().flatten().join(" x ");
+    let sides = rows[0].more[Key::Sides].as_array().into_iter().flatten().join(" x ");
     format!(
         "A GEMM of {sides} and an all-reduce of {}, alone and together, in µs\n{}",
         size(rows[0].bytes.unwrap_or_default()),

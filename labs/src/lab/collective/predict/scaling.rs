@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use gpulab_collectives::model::Cluster;
 use gpulab_collectives::model::scaling::{TrainingStep, amdahl, gustafson};
 use gpulab_results::units::figure;
-use gpulab_results::{Row, Source, table};
+use gpulab_results::{Key, Row, Source, table};
 use gpulab_schedule::model::by_name::price;
 use itertools::Itertools;
 
@@ -47,10 +47,10 @@ pub fn show(
         let time_us = Some(step.time_ms() * 1e3);
         let row = Row { ranks: Some(gpus), bytes: Some(bytes), time_us, ..row }
             .valued(step.speed_up(), "x")
-            .with("exchange_us", exchange_ms * 1e3)
-            .with("overlapped_us", step.overlapped_ms() * 1e3)
-            .with("amdahl", laws[0])
-            .with("gustafson", laws[1]);
+            .with(Key::ExchangeUs, exchange_ms * 1e3)
+            .with(Key::OverlappedUs, step.overlapped_ms() * 1e3)
+            .with(Key::Amdahl, laws[0])
+            .with(Key::Gustafson, laws[1]);
         session.document.results.push(row);
 
         let sent = if gpus == 1 { 0.0 } else { collective.bus_factor(gpus) * bytes as f64 };

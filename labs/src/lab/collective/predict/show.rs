@@ -3,7 +3,7 @@
 use gpulab_collectives::model::{Cost, LinkLoad, Prediction};
 use gpulab_diagnose::assume::rough_sizes;
 use gpulab_results::units::figure;
-use gpulab_results::{Row, Severity, Source, Status, table, units};
+use gpulab_results::{Key, Row, Severity, Source, Status, table, units};
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -108,13 +108,13 @@ fn result(row: &Row, cost: &Cost, bytes: u64, with_links: bool) -> Row {
     let (time_us, ceiling) = (Some(prediction.time_us), prediction.ceiling_gbs);
     let row = Row { bytes: Some(bytes), time_us, ceiling, ..row.clone() }
         .valued(prediction.bus_gbs, "GB/s")
-        .with("in_place", false)
-        .with("range_us", prediction.range_us.to_vec())
-        .with("algorithm", prediction.algorithm)
-        .with("protocol", prediction.protocol)
-        .with("limit", prediction.links.first().map(|link| link.name.as_str()));
+        .with(Key::InPlace, false)
+        .with(Key::RangeUs, prediction.range_us.to_vec())
+        .with(Key::Algorithm, prediction.algorithm)
+        .with(Key::Protocol, prediction.protocol)
+        .with(Key::Limit, prediction.links.first().map(|link| link.name.as_str()));
     if with_links {
-        row.with("links", prediction.links.iter().map(link).collect::<Value>())
+        row.with(Key::Links, prediction.links.iter().map(link).collect::<Value>())
     } else {
         row
     }

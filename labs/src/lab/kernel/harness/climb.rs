@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use gpulab_results::Row;
+use gpulab_results::{Key, Row};
 use gpulab_runtime::{Attribute, Stream};
 
 use super::check::{Mistakes, POISON};
@@ -150,7 +150,9 @@ impl Climb {
 
     fn sized(&self, ladder: &Ladder, row: Row) -> Row {
         let size = (ladder.size)(self.bytes);
-        Row { bytes: Some(self.bytes), ..row }.with("size", size.to_string())
+        Row { bytes: Some(self.bytes), ..row }
+            .with(Key::Size, size.to_string())
+            .with(Key::Extent, [size.y, size.x, size.z])
     }
 
     /// Checks and times one rung.
@@ -185,8 +187,8 @@ impl Climb {
                 mistakes.as_ref().map_or("it was right this time".into(), |m| timed.describe(m));
             let row = row.valued(mistakes.map_or(0.0, |m| m.count as f64), "wrong");
             return Ok(row
-                .with("wrong_on_purpose", true)
-                .with("note", format!("on purpose, {error}")));
+                .with(Key::WrongOnPurpose, true)
+                .with(Key::Note, format!("on purpose, {error}")));
         }
         for edge in edges {
             right(edge, &edge.prepare(bench, rung)?.steps, EDGE_PATIENCE)?;
@@ -198,7 +200,7 @@ impl Climb {
         let (rate, unit) = ladder.work.rate(timed.problem.size, timing.median_us);
         let mut row = Row { ceiling: *ceiling, ..row.timed(timing).valued(rate, unit) };
         if let Some(roof) = ladder.work.roof() {
-            row = row.with("roof", roof.origin());
+            row = row.with(Key::Roof, roof.origin());
         }
         with_resources(bench, steps, row)
     }
@@ -218,5 +220,7 @@ fn with_resources(bench: &Bench, steps: &[Step], row: Row) -> Result<Row> {
         heaviest = heaviest.max(Some((blocks, kernel.registers()?, threads)));
     }
     let Some((_, registers, threads)) = heaviest else { return Ok(row) };
-    Ok(row.with("registers", registers).with("occupancy", f64::from(threads) / f64::from(most)))
+    Ok(row
+        .with(Key::Registers, registers)
+        .with(Key::Occupancy, f64::from(threads) / f64::from(most)))
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use anyhow::Result;
-use gpulab_results::{Row, Source};
+use gpulab_results::{Key, Row, Source};
 
 use super::{Bench, Event};
 use crate::exit::Exit;
@@ -29,7 +29,7 @@ impl Trial {
         worker::reply(&Event::Running);
         let Figure { value, unit, source, ceiling, note } = (self.measure)(bench)?;
         let row = Row { source, ceiling, ..row.valued(value, unit) };
-        Ok(note.into_iter().fold(row, |row, note| row.with("note", note)))
+        Ok(note.into_iter().fold(row, |row, note| row.with(Key::Note, note)))
     }
 }
 

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use gpulab_results::{Row, Source, Status};
+use gpulab_results::{Key, Row, Source, Status};
 use image::RgbImage;
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,7 @@ pub fn run(
     let (voice, mut rows) = (session.voice(), Vec::new());
     let job = super::Job::Pictures(job);
     let outcome = session.work(&job, &[], |row: Row| {
-        let note = row.more.get("note").and_then(|note| note.as_str());
+        let note = row.text(Key::Note);
         voice.say(format!("{}: {}", row.variant, row.reason.as_deref().or(note).unwrap_or("")));
         rows.push(row);
     });
@@ -139,7 +139,7 @@ impl Task {
         let (width, height) = picture.dimensions();
         let note = format!("{width} x {height}, {made}; see {}", self.outputs[2].display());
         let row = Row::new("kernel", "pictures", self.name(), source);
-        Ok(row.valued(f64::from(width) * f64::from(height), "pixels").with("note", note))
+        Ok(row.valued(f64::from(width) * f64::from(height), "pixels").with(Key::Note, note))
     }
 
     /// Tells the lab how it went. Only a failure of the GPU stops the other pictures.
