@@ -25,7 +25,7 @@ pub struct Config {
     /// What `blocks` is by default, if that many fit.
     pub(crate) usual_blocks: u32,
     pub(crate) transport: Transport,
-    pub(crate) patience: Duration,
+    pub(crate) timeout: Duration,
     pub(crate) topology: Option<Topology>,
     pub(crate) graph_mixing: bool,
 }
@@ -74,13 +74,13 @@ impl Config {
     /// Such a rank is a guest in a job whose ranks may rightly be minutes apart, so it waits an
     /// hour for another. One that dies is noticed at once. It probes the topology by itself.
     pub fn rank(id: UniqueId, rank: usize, ranks: usize, gpu: usize) -> Self {
-        let patience = Duration::from_secs(3600);
-        Self { others: Others::Node { id, rank }, ranks, patience, ..Self::gpus([gpu]) }
+        let timeout = Duration::from_secs(3600);
+        Self { others: Others::Node { id, rank }, ranks, timeout, ..Self::gpus([gpu]) }
     }
 
     /// Up to 64 ranks on CPU threads, which run the same kernels.
     pub fn host(ranks: usize) -> Self {
-        let patience = Duration::from_secs(10);
+        let timeout = Duration::from_secs(10);
         Self {
             gpus: None,
             others: Others::None,
@@ -88,7 +88,7 @@ impl Config {
             blocks: None,
             usual_blocks: 32,
             transport: Transport::Auto,
-            patience,
+            timeout,
             topology: None,
             graph_mixing: true,
         }
@@ -110,8 +110,8 @@ impl Config {
     }
 
     /// How long a rank waits for another before the call fails. The default is 10 seconds.
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
+    pub fn patience(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
     }
 
     /// How the GPUs are wired. Without it they are treated as if on PCIe, which is always safe.
@@ -126,7 +126,7 @@ impl Config {
     }
 
     pub(crate) fn meeting(&self) -> Duration {
-        meeting(self.patience)
+        meeting(self.timeout)
     }
 
     pub(crate) fn probes(&self) -> bool {

@@ -64,7 +64,7 @@ impl Group {
         // In the order of their ranks, streams get hardware queues that differ.
         let devices: Vec<_> = bootstraps.iter().map(|it| device(it)).try_collect()?;
         // Where all ranks have one watch, an error can say what each was waiting for.
-        let watch = || Watch::new(&*devices[0], local.clone().collect(), config.patience);
+        let watch = || Watch::new(&*devices[0], local.clone().collect(), config.timeout);
         let watch = (local.len() > 1).then(watch).transpose()?.map(Arc::new);
         let gpus = bootstraps.iter().filter_map(|bootstrap| bootstrap.gpu.clone()).collect();
         let endpoints = at_once(bootstraps.into_iter().zip(devices), |(bootstrap, device)| {
@@ -155,10 +155,10 @@ impl Group {
     /// Starts NCCL along the rails of a job whose islands are of one size, unless it has been.
     pub fn start_rails(&self) -> Result<()> {
         self.start_nccl()?;
-        let Endpoint { bootstrap, fabric, rail, seat, .. } = self.first();
+        let Endpoint { bootstrap, fabric, rail, local_rank, .. } = self.first();
         if let (None, Some(all)) = (rail.get(), bootstrap.nccl()) {
             let place = fabric.islands.iter().take_while(|&it| *it != fabric.island).count();
-            _ = rail.set(all.split(*seat, [place, fabric.islands.len()])?);
+            _ = rail.set(all.split(*local_rank, [place, fabric.islands.len()])?);
         }
         Ok(())
     }
@@ -170,7 +170,7 @@ impl Group {
         work: impl Fn(usize) -> Result<T, E> + Sync,
     ) -> Result<Vec<T>, E> {
         self.first().watch.health()?;
-        // Processes drift apart, and a kernel has less patience than this.
+        // Processes drift apart, and a kernel has a shorter timeout.
         self.agree(|| "run its ranks".into())?;
         let first_failure = Mutex::new(None);
         let run = |endpoint: &Endpoint| {

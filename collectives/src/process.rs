@@ -32,15 +32,15 @@ use crate::{Result, UniqueId};
 pub struct Process(pub(crate) &'static Arc<Bootstrap>);
 
 impl Process {
-    /// Joins as `rank` of `size`, on the GPU that CUDA numbers `gpu`, and waits up to `patience`
+    /// Joins as `rank` of `size`, on the GPU that CUDA numbers `gpu`, and waits up to `timeout`
     /// for the others. They meet at the `HOST:PORT` in `NCCL_COMM_ID`, where rank 0 listens.
     ///
     /// Processes with the same host name, or the same `NCCL_HOSTID` if that is set, form a node.
-    pub fn join(rank: usize, size: usize, gpu: usize, patience: Duration) -> Result<Self> {
+    pub fn join(rank: usize, size: usize, gpu: usize, timeout: Duration) -> Result<Self> {
         let has_address = std::env::var_os("NCCL_COMM_ID").is_some();
         require!(has_address, "set NCCL_COMM_ID to the HOST:PORT where processes meet");
         require!(nccl::version().is_some(), "processes meet through NCCL, which was not found");
-        Bootstrap::by_nccl([rank, size], Gpu::open(gpu)?, patience).map(Self::for_good)
+        Bootstrap::by_nccl([rank, size], Gpu::open(gpu)?, timeout).map(Self::for_good)
     }
 
     /// The same for a job on one node, which needs no NCCL. Its processes meet by `id`.

@@ -46,8 +46,8 @@ impl Watch {
     /// Ends the waits for `rank`. `why` follows its name in a message.
     pub fn note_gone(&self, rank: usize, why: &str) {
         lock(&self.gone).insert(rank, why.into());
-        if let Ok(seat) = self.island.binary_search(&rank) {
-            self.memory.words()[GONE].fetch_or(1 << seat, SeqCst);
+        if let Ok(local_rank) = self.island.binary_search(&rank) {
+            self.memory.words()[GONE].fetch_or(1 << local_rank, SeqCst);
         }
     }
 

@@ -3,7 +3,6 @@
 mod cli;
 mod document;
 mod exit;
-mod field;
 mod lab;
 mod launcher;
 mod library;
@@ -11,6 +10,7 @@ mod log;
 mod machine;
 mod node;
 mod options;
+mod placement;
 mod print;
 mod progress;
 mod race;
@@ -29,8 +29,8 @@ const JOBS: [worker::Entry; 10] = [
     session::Probing::ENTRY,
     node::Job::ENTRY,
     transfers::Job::ENTRY,
-    field::meeting::Job::ENTRY,
-    field::nccl::AskVersion::ENTRY,
+    placement::roster::Job::ENTRY,
+    placement::nccl::AskVersion::ENTRY,
     lab::system::Job::ENTRY,
     lab::doctor::Job::ENTRY,
     lab::collective::Job::ENTRY,

@@ -121,11 +121,11 @@ impl Links {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::field::Field;
+    use crate::placement::Placement;
 
     #[test]
     fn cuda_13_needs_its_driver_and_turing() {
-        let mut gpus = Field::on(&[0, 1]).gpus;
+        let mut gpus = Placement::on(&[0, 1]).gpus;
         assert_eq!(mismatch(13, (13, 0), &gpus), None);
         assert!(mismatch(13, (12, 9), &gpus).unwrap().contains("the driver has 12.9"));
         gpus[1].compute_capability = (7, 0);

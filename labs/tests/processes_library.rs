@@ -17,9 +17,9 @@ fn in_processes(nodes: &[usize], mib: usize, work: fn(Process, Communicator) -> 
     let number = |name| std::env::var(name).ok()?.parse().ok();
     if let Some(rank) = number("PMI_RANK").filter(|_| std::env::var_os(Machine::VARIABLE).is_some())
     {
-        let patience = Duration::from_secs(50);
-        let process = Process::join(rank, nodes.len(), rank, patience).expect("all come");
-        let communicator = Communicator::new(Config::process(process).blocks(1).patience(patience));
+        let timeout = Duration::from_secs(50);
+        let process = Process::join(rank, nodes.len(), rank, timeout).expect("all come");
+        let communicator = Communicator::new(Config::process(process).blocks(1).patience(timeout));
         communicator.and_then(|communicator| work(process, communicator)).expect("it works");
         return process.leave();
     }

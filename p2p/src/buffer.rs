@@ -3,10 +3,10 @@
 use gpulab_kernels::transfer::{UNIT, pattern};
 use gpulab_runtime::{Attribute, DeviceMemory, ManagedMemory, PinnedMemory, Stream};
 
+use crate::affinity::on_cpus;
 use crate::error::skip;
-use crate::node::Rank;
-use crate::seat::on_cpus;
-use crate::{Memory, Node, Place, Result};
+use crate::rank::Rank;
+use crate::{Memory, Place, Result};
 
 #[derive(Debug)]
 pub(crate) struct Buffer {
@@ -25,29 +25,15 @@ enum Storage {
     Managed(ManagedMemory),
 }
 
-impl Node {
-    /// A buffer at `place`: a spare one if one is large enough, or else a new one.
-    pub(crate) fn buffer(&self, place: Place, bytes: usize) -> Result<Buffer> {
-        let mut spare = self.spare.borrow_mut();
-        if let Some(index) = spare.iter().position(|buffer| buffer.place == place) {
-            let buffer = spare.swap_remove(index);
-            if matches!(&buffer.storage, Storage::Pinned(memory) if memory.bytes() >= bytes) {
-                return Ok(Buffer { bytes, ..buffer });
-            }
-        }
-        Buffer::new(&self.ranks[place.rank], place, bytes)
-    }
-
-    /// Keeps those of `buffers` that are slow to make and often needed.
-    pub(crate) fn recycle(&self, buffers: impl IntoIterator<Item = Buffer>) {
-        let pinned = buffers.into_iter().filter(|buffer| buffer.place.memory == Memory::Pinned);
-        self.spare.borrow_mut().extend(pinned);
-    }
-}
-
 impl Buffer {
-    fn new(owner: &Rank, place: Place, bytes: usize) -> Result<Self> {
-        let (gpu, (near, far)) = (&owner.gpu, &owner.seat.near_and_far());
+    /// The same with `bytes` in use, if it is pinned and has that many.
+    pub fn reused(self, bytes: usize) -> Option<Self> {
+        let fits = matches!(&self.storage, Storage::Pinned(memory) if memory.bytes() >= bytes);
+        fits.then_some(Self { bytes, ..self })
+    }
+
+    pub fn new(owner: &Rank, place: Place, bytes: usize) -> Result<Self> {
+        let (gpu, (near, far)) = (&owner.gpu, &owner.affinity.near_and_far());
         let mut storage = match place.memory {
             Memory::Device => Storage::Device(DeviceMemory::new(gpu, bytes)?),
             Memory::Pinned => Storage::Pinned(on_cpus(near, || PinnedMemory::new(gpu, bytes))?),
@@ -113,7 +99,7 @@ impl Buffer {
             let arguments = [self.address, self.bytes as u64, seed];
             // SAFETY: the range is this buffer, whose release waits for queued work.
             unsafe { owner.ask(&owner.kernels()?.check_pattern, owner.shape(), &arguments)? };
-            return Ok(owner.answer(Stream::PATIENCE)?[0].checked_sub(UNIT));
+            return Ok(owner.answer(Stream::TIMEOUT)?[0].checked_sub(UNIT));
         }
         let search = |words: &[u64]| {
             let wrong = words.iter().zip(0..).find(|&(&is, at)| is != pattern::word(seed, at));

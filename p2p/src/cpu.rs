@@ -5,8 +5,8 @@ use std::time::Instant;
 use gpulab_kernels::transfer::pattern;
 use gpulab_runtime::Timing;
 
+use crate::affinity::on_cpus;
 use crate::error::skip;
-use crate::seat::on_cpus;
 use crate::{Fault, Memory, Node, Place, Result};
 
 const BYTES: usize = 64 << 20;
@@ -33,7 +33,7 @@ impl Node {
             writes.push((written - start).as_secs_f64() * 1e6);
             right
         };
-        if !on_cpus(&self.ranks[0].seat.near_and_far().0, || (0..3).all(sample)) {
+        if !on_cpus(&self.ranks[0].affinity.near_and_far().0, || (0..3).all(sample)) {
             return Err(Fault::Wrong(format!("{memory} memory lost what the CPU wrote")).into());
         }
         let summary =

@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use gpulab_kernels::transfer::work_ring::{GET, PUT, SLOTS, SUM};
 use gpulab_runtime::{PinnedMemory, Shape, Stream, Timing};
 
-use crate::node::Rank;
-use crate::seat::on_cpus;
+use crate::affinity::on_cpus;
+use crate::rank::Rank;
 use crate::{Fault, Node, Result};
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const SAMPLES: usize = 3;
 const ROUND_TRIPS: u64 = 500;
 
@@ -95,7 +95,7 @@ impl Node {
         let rank = &self.ranks[0];
         let sample = |_| run(rank).map(|time| time.as_secs_f64() * 1e6);
         let samples: Result<_> =
-            on_cpus(&rank.seat.near_and_far().0, || (0..SAMPLES).map(sample).collect());
+            on_cpus(&rank.affinity.near_and_far().0, || (0..SAMPLES).map(sample).collect());
         Ok(Timing::of(samples?).expect("there are samples"))
     }
 }
@@ -153,14 +153,14 @@ impl<'a> Ring<'a> {
         assert!(depth.is_power_of_two(), "the kernel finds a slot with a mask");
         let memory = PinnedMemory::new(&rank.gpu, 8 * (SLOTS + depth as usize))?;
         let (kernel, entries) = (&rank.kernels()?.serve_ring, workload.bursts * workload.burst);
-        let [work, patience] = [workload.gpu, PATIENCE].map(|time| time.as_nanos() as u64);
+        let [work, timeout] = [workload.gpu, TIMEOUT].map(|time| time.as_nanos() as u64);
         // SAFETY: the ring has `depth` slots, and its release waits for the kernel.
         unsafe {
             let one = Shape::line(1, 1);
             rank.stream.launch(
                 kernel,
                 one,
-                &[&memory.address(), &depth, &entries, &work, &patience],
+                &[&memory.address(), &depth, &entries, &work, &timeout],
             )?;
         }
         // Give the launch time to arrive, so that the kernel is resident when the clock starts.
@@ -174,7 +174,7 @@ impl<'a> Ring<'a> {
 
     /// Waits for the kernel, and gives its sum.
     fn finish(self) -> Result<u64> {
-        self.stream.synchronize(2 * PATIENCE)?;
+        self.stream.synchronize(2 * TIMEOUT)?;
         Ok(self.word(SUM).load(Relaxed))
     }
 }
@@ -184,8 +184,8 @@ fn await_entry(ring: &PinnedMemory, count: u64) -> Result<()> {
     let start = Instant::now();
     while ring.words()[GET].load(Acquire) < count {
         match start.elapsed() {
-            waited if waited > PATIENCE => {
-                let what = format!("the GPU did not finish entry {count} within {PATIENCE:?}");
+            waited if waited > TIMEOUT => {
+                let what = format!("the GPU did not finish entry {count} within {TIMEOUT:?}");
                 return Err(Fault::Timeout(what).into());
             }
             waited if waited > Duration::from_micros(20) => std::thread::yield_now(),

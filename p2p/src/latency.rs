@@ -11,7 +11,7 @@ use crate::{Depth, Engine, Fault, Flow, Node, Place, Result};
 const CHAIN_BYTES: u64 = 2 << 20;
 const LINE: u64 = 128;
 /// How long one end of a rally waits for the other.
-const RALLY_PATIENCE: Duration = Duration::from_secs(2);
+const RALLY_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Node {
     /// The time of one load by the issuer of `flow` from its source. Each sample is another SM's,
@@ -29,12 +29,12 @@ impl Node {
             let arguments = [chain.address, CHAIN_BYTES - 8, hops, u64::from(run * sms / runs)];
             // SAFETY: the chain is within reach and outlives the kernel, even one that is stuck.
             unsafe { issuer.ask(kernel, Shape::line(sms, 1), &arguments)? };
-            let [end, nanoseconds] = match issuer.answer(Stream::PATIENCE) {
+            let [end, nanoseconds] = match issuer.answer(Stream::TIMEOUT) {
                 Ok(report) => report,
                 Err(error) => return Err(error).inspect_err(|_| std::mem::forget(chain)),
             };
             if end != hops * LINE % CHAIN_BYTES {
-                let what = format!("a chain of loads by GPU {} went astray", issuer.seat.gpu);
+                let what = format!("a chain of loads by GPU {} went astray", issuer.affinity.gpu);
                 return Err(Fault::Wrong(what).into());
             }
             samples.push(nanoseconds as f64 / 1e3 / hops as f64);
@@ -64,13 +64,13 @@ impl Node {
         let kernels = [&server.kernels()?.rally, &receiver.kernels()?.rally];
         let boxes = [self.mailbox(answers)?, self.mailbox(Place::device(peer))?];
         let (back, forth) = (boxes[0].address, boxes[1].address);
-        let (patience, one) = (RALLY_PATIENCE.as_nanos() as u64, Shape::line(1, 1));
+        let (timeout, one) = (RALLY_TIMEOUT.as_nanos() as u64, Shape::line(1, 1));
         // SAFETY: both boxes are within reach and outlive the kernels, even ones that are stuck.
         unsafe {
-            receiver.ask(kernels[1], one, &[forth, back, rounds, 0, patience])?;
-            server.ask(kernels[0], one, &[back, forth, rounds, 1, patience])?;
+            receiver.ask(kernels[1], one, &[forth, back, rounds, 0, timeout])?;
+            server.ask(kernels[0], one, &[back, forth, rounds, 1, timeout])?;
         }
-        let answer = |end: &crate::node::Rank| end.answer(2 * RALLY_PATIENCE);
+        let answer = |end: &crate::rank::Rank| end.answer(2 * RALLY_TIMEOUT);
         let ([done, nanoseconds], _) = match answer(server).and_then(|a| Ok((a, answer(receiver)?)))
         {
             Ok(reports) => reports,
@@ -78,9 +78,9 @@ impl Node {
         };
         self.recycle(boxes);
         if done != rounds {
-            let (from, to) = (server.seat.gpu, receiver.seat.gpu);
+            let (from, to) = (server.affinity.gpu, receiver.affinity.gpu);
             let what = format!("GPU {from} had no answer from GPU {to} to flag {}", done + 1);
-            return Err(Fault::Timeout(format!("{what} within {RALLY_PATIENCE:?}")).into());
+            return Err(Fault::Timeout(format!("{what} within {RALLY_TIMEOUT:?}")).into());
         }
         Ok(nanoseconds as f64 / 1e3 / (rounds - 1) as f64)
     }

@@ -5,6 +5,7 @@
 //!
 //! This is an internal crate of gpulab: its interface follows the needs of the other crates.
 
+mod affinity;
 mod buffer;
 mod ceiling;
 mod check;
@@ -17,9 +18,10 @@ mod load;
 mod measure;
 mod node;
 mod plan;
+mod rank;
 mod reading;
-mod seat;
 
+pub use affinity::Affinity;
 pub use ceiling::ceiling;
 pub use check::{LinkCheck, Probe};
 pub use doorbell::{Way, Workload};
@@ -32,4 +34,3 @@ pub use load::under_load;
 pub use node::Node;
 pub use plan::{Depth, Effort};
 pub use reading::{Figure, Reading};
-pub use seat::Seat;

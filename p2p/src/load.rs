@@ -10,7 +10,7 @@ use gpulab_runtime::{DeviceMemory, Gpu, PinnedMemory, Result, Stream};
 const BYTES: usize = 4 << 20;
 /// How long the link gets to come up to speed.
 const RAMP: Duration = Duration::from_millis(300);
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Calls `observe` while every one of `gpus` copies to and from the host without a break.
 pub fn under_load<T>(gpus: &[Gpu], observe: impl FnOnce() -> T) -> Result<T> {
@@ -28,7 +28,7 @@ pub fn under_load<T>(gpus: &[Gpu], observe: impl FnOnce() -> T) -> Result<T> {
                 }
             }
         }
-        loads.iter().try_for_each(|(stream, ..)| stream.synchronize(PATIENCE))
+        loads.iter().try_for_each(|(stream, ..)| stream.synchronize(TIMEOUT))
     };
     let repeat = |more: &dyn Fn() -> bool| -> Result<()> {
         std::iter::from_fn(|| more().then(round)).collect()

@@ -8,8 +8,8 @@ use gpulab_kernels::transfer::THREADS;
 use gpulab_runtime::{Argument, Event, Shape, Stream, Timing};
 
 use crate::buffer::Buffer;
-use crate::node::Rank;
 use crate::plan::Plan;
+use crate::rank::Rank;
 use crate::{Engine, Error, Fault, Flow, Memory, Node, Place, Result, Role};
 
 /// Samples with a smaller spread than this need no more beside them.
@@ -46,7 +46,7 @@ impl Node {
     pub(crate) fn measure(&self, flows: &[Flow], plan: Plan) -> Result<Times> {
         let together =
             |a: &Flow, b: &Flow| plan.engine.is_kernel() && a.reversed().playing(b.role) == *b;
-        let gpu = |lane: &[Flow]| self.ranks[lane[0].issuer].seat.gpu;
+        let gpu = |lane: &[Flow]| self.ranks[lane[0].issuer].affinity.gpu;
         let lanes = flows.chunk_by(together).map(|lane| {
             let rivals = flows.chunk_by(together).filter(|other| gpu(other) == gpu(lane)).count();
             self.lane(lane, rivals as u32, plan)
@@ -99,7 +99,7 @@ impl Node {
             gate.map(|gate| gate.open()).transpose()?;
             queued?;
             for lane in lanes.iter() {
-                lane.stream.synchronize(plan.patience)?;
+                lane.stream.synchronize(plan.timeout)?;
             }
             counted.push(lanes[0].microseconds()? / plan.repeats as f64);
             for lane in lanes.iter().filter(|lane| lane.role == Role::Opposing) {
@@ -117,7 +117,7 @@ impl Node {
             *seed = fastrand::u64(..);
             from.fill(&self.ranks[from.place.rank], *seed)?;
         }
-        Ok(self.ranks.iter().try_for_each(|rank| rank.stream.synchronize(Stream::PATIENCE))?)
+        Ok(self.ranks.iter().try_for_each(|rank| rank.stream.synchronize(Stream::TIMEOUT))?)
     }
 
     fn verify(&self, lanes: &mut [Lane]) -> Result<()> {
@@ -133,7 +133,7 @@ impl Node {
 
     fn describe(&self, place: Place) -> String {
         match place.memory {
-            Memory::Device => format!("GPU {}", self.ranks[place.rank].seat.gpu),
+            Memory::Device => format!("GPU {}", self.ranks[place.rank].affinity.gpu),
             memory => format!("{memory} host memory"),
         }
     }

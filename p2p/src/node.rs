@@ -1,14 +1,13 @@
 //! The GPUs under test, with all that a measurement needs from them loaded in advance.
 
 use std::cell::RefCell;
-use std::time::Duration;
 
-use gpulab_kernels::transfer::{self, THREADS};
-use gpulab_runtime::{Argument, DeviceMemory, Gate, Gpu, Kernel, Module, Shape, Stream};
+use gpulab_runtime::{Gate, Gpu};
 
 use crate::buffer::Buffer;
 use crate::error::skip;
-use crate::{Engine, Flow, Result, Seat};
+use crate::rank::Rank;
+use crate::{Affinity, Engine, Flow, Memory, Place, Result};
 
 /// A set of ranks, ready to be measured. Several may share a GPU.
 #[derive(Debug)]
@@ -20,34 +19,12 @@ pub struct Node {
     pub(crate) spare: RefCell<Vec<Buffer>>,
 }
 
-#[derive(Debug)]
-pub(crate) struct Rank {
-    pub seat: Seat,
-    pub gpu: Gpu,
-    pub stream: Stream,
-    /// The kernels, or why this GPU cannot run them.
-    kernels: Result<Kernels, String>,
-    report: DeviceMemory,
-}
-
-#[derive(Debug)]
-pub(crate) struct Kernels {
-    pub copy: Kernel,
-    pub copy_both_ways: Kernel,
-    pub fill_pattern: Kernel,
-    pub check_pattern: Kernel,
-    pub chase: Kernel,
-    pub rally: Kernel,
-    pub serve_ring: Kernel,
-    pub serve_one: Kernel,
-}
-
 impl Node {
-    /// Opens the GPUs of `seats`.
-    pub fn open(seats: &[Seat]) -> Result<Self> {
-        let ranks = seats.iter().map(Rank::open).collect::<Result<Vec<_>>>()?;
+    /// Opens the GPUs of `affinities`.
+    pub fn open(affinities: &[Affinity]) -> Result<Self> {
+        let ranks = affinities.iter().map(Rank::open).collect::<Result<Vec<_>>>()?;
         let gpus: Vec<Gpu> = ranks.iter().map(|rank| rank.gpu.clone()).collect();
-        let gated = ranks.iter().all(|rank| rank.kernels.is_ok());
+        let gated = ranks.iter().all(|rank| rank.kernels().is_ok());
         let gate = gated.then(|| Gate::new(&gpus)).transpose()?;
         Ok(Self { ranks, gate, spare: RefCell::default() })
     }
@@ -75,60 +52,22 @@ impl Node {
         }
         Ok(direct)
     }
-}
 
-impl Rank {
-    fn open(seat: &Seat) -> Result<Self> {
-        let gpu = Gpu::open(seat.gpu)?;
-        let kernels = match Module::load(&gpu, transfer::PTX) {
-            Err(error @ gpulab_runtime::Error::GpuTooOld { .. }) => Err(error.to_string()),
-            module => {
-                let module = module?;
-                Ok(Kernels {
-                    copy: module.kernel("copy")?,
-                    copy_both_ways: module.kernel("copy_both_ways")?,
-                    fill_pattern: module.kernel("fill_pattern")?,
-                    check_pattern: module.kernel("check_pattern")?,
-                    chase: module.kernel("chase")?,
-                    rally: module.kernel("rally")?,
-                    serve_ring: module.kernel("serve_ring")?,
-                    serve_one: module.kernel("serve_one")?,
-                })
+    /// A buffer at `place`: a spare one if one is large enough, or else a new one.
+    pub(crate) fn buffer(&self, place: Place, bytes: usize) -> Result<Buffer> {
+        let mut spare = self.spare.borrow_mut();
+        if let Some(index) = spare.iter().position(|buffer| buffer.place == place) {
+            let buffer = spare.swap_remove(index);
+            if let Some(buffer) = buffer.reused(bytes) {
+                return Ok(buffer);
             }
-        };
-        let (stream, report) = (Stream::new(&gpu)?, DeviceMemory::new(&gpu, 16)?);
-        Ok(Self { seat: seat.clone(), gpu, stream, kernels, report })
+        }
+        Buffer::new(&self.ranks[place.rank], place, bytes)
     }
 
-    pub fn kernels(&self) -> Result<&Kernels> {
-        self.kernels.as_ref().or_else(skip)
-    }
-
-    /// A launch of one block on each SM.
-    pub fn shape(&self) -> Shape {
-        Shape::line(self.gpu.info().sms, THREADS)
-    }
-
-    /// Queues a kernel whose last parameter is the address of a two-word report, which starts as
-    /// zeros.
-    ///
-    /// # Safety
-    /// As for [`Stream::launch`].
-    pub unsafe fn ask(&self, kernel: &Kernel, shape: Shape, arguments: &[u64]) -> Result<()> {
-        let report = self.report.address();
-        let arguments: Vec<_> =
-            arguments.iter().chain([&report]).map(|word| word as &dyn Argument).collect();
-        self.stream.fill(&self.report, 0)?;
-        // SAFETY: the caller vouches for all but the report, which lives as long as the stream.
-        Ok(unsafe { self.stream.launch(kernel, shape, &arguments) }?)
-    }
-
-    /// Waits for the kernel of [`Rank::ask`], and reads its report.
-    pub fn answer(&self, patience: Duration) -> Result<[u64; 2]> {
-        // Should the download itself be lost, this reads as a failure.
-        let mut report = [u64::MAX; 2];
-        self.stream.synchronize(patience)?;
-        self.stream.download(&self.report, &mut report)?;
-        Ok(report)
+    /// Keeps those of `buffers` that are slow to make and often needed.
+    pub(crate) fn recycle(&self, buffers: impl IntoIterator<Item = Buffer>) {
+        let pinned = buffers.into_iter().filter(|buffer| buffer.place.memory == Memory::Pinned);
+        self.spare.borrow_mut().extend(pinned);
     }
 }

@@ -54,7 +54,7 @@ pub(crate) struct Plan {
     pub repeats: usize,
     /// The fewest samples, and the most that are taken while they disagree.
     pub samples: (usize, usize),
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 impl Node {
@@ -77,7 +77,7 @@ impl Node {
             repeats: 1,
             samples: (1, 1),
             // On the slowest links in use, PCIe 1 x1, a flow's trial takes a tenth of a second.
-            patience: Duration::from_secs(2) + Duration::from_millis(500) * flows.len() as u32,
+            timeout: Duration::from_secs(2) + Duration::from_millis(500) * flows.len() as u32,
         };
         Ok((plan, direct))
     }
@@ -87,8 +87,8 @@ impl Node {
         let mut bytes = self.size(flows, effort)?;
         if flows[0].from.memory == Memory::Managed {
             // Only the first pass finds the pages on the host.
-            let (bytes, patience) = (bytes.min(16 * MIB), Stream::PATIENCE);
-            return Ok(Plan { bytes, warm_ups: 0, samples: (3, 3), patience, ..trial });
+            let (bytes, timeout) = (bytes.min(16 * MIB), Stream::TIMEOUT);
+            return Ok(Plan { bytes, warm_ups: 0, samples: (3, 3), timeout, ..trial });
         }
         let trial = Plan { bytes: trial.bytes.min(bytes), ..trial };
         let us_per_byte = self.measure(flows, trial)?.counted.median_us / trial.bytes as f64;
@@ -107,8 +107,8 @@ impl Node {
             Depth::Full => (4, 16, (3, 3)),
         };
         let expected = Duration::from_secs_f64(copy_us * (warm_ups + repeats) as f64 / 1e6);
-        let patience = trial.patience + 10 * expected;
-        Ok(Plan { bytes, warm_ups, repeats, samples, patience, ..trial })
+        let timeout = trial.timeout + 10 * expected;
+        Ok(Plan { bytes, warm_ups, repeats, samples, timeout, ..trial })
     }
 
     /// The size asked for, or else one that is well above the caches and leaves half the memory.

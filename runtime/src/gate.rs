@@ -19,7 +19,7 @@ pub struct Gate {
 
 impl Gate {
     /// How long a stream waits for a gate that nobody opens.
-    const PATIENCE: Duration = Duration::from_secs(10);
+    const TIMEOUT: Duration = Duration::from_secs(10);
 
     /// Makes a gate for streams on `gpus`.
     pub fn new(gpus: &[Gpu]) -> Result<Self> {
@@ -35,13 +35,11 @@ impl Gate {
     pub fn hold(&self, stream: &Stream) -> Result<()> {
         let on_gpu = self.kernels.iter().find(|(ordinal, _)| *ordinal == stream.gpu().ordinal());
         let (_, kernel) = on_gpu.expect("the gate was made for this GPU");
-        let ticket = self.words.words()[OPENED].load(SeqCst) + 1;
+        let turn = self.words.words()[OPENED].load(SeqCst) + 1;
         let [opened, expired] = [OPENED, EXPIRED].map(|i| self.words.address() + 8 * i as u64);
-        let patience = Self::PATIENCE.as_nanos() as u64;
+        let timeout = Self::TIMEOUT.as_nanos() as u64;
         // SAFETY: both words are mapped, and their release waits for the kernel.
-        unsafe {
-            stream.launch(kernel, Shape::line(1, 1), &[&opened, &ticket, &expired, &patience])
-        }
+        unsafe { stream.launch(kernel, Shape::line(1, 1), &[&opened, &turn, &expired, &timeout]) }
     }
 
     /// Releases every stream held so far. Fails if one gave up waiting, which spoils its timing.

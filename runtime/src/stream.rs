@@ -79,7 +79,7 @@ impl std::ops::Deref for ForeignStream<'_> {
 
 impl Stream {
     /// How long to wait for work that cannot block on anything.
-    pub const PATIENCE: Duration = Duration::from_secs(60);
+    pub const TIMEOUT: Duration = Duration::from_secs(60);
 
     /// Makes a stream on `gpu`.
     pub fn new(gpu: &Gpu) -> Result<Self> {
@@ -169,10 +169,10 @@ impl Stream {
     pub fn upload<T: Pod>(&self, memory: &DeviceMemory, values: &[T]) -> Result<()> {
         assert!(size_of_val(values) <= memory.bytes(), "the values do not fit");
         // A pageable copy blocks with no deadline, so nothing may be ahead of it.
-        self.synchronize(Self::PATIENCE)?;
+        self.synchronize(Self::TIMEOUT)?;
         // SAFETY: both ranges are long enough, and the driver has read `values` on return.
         unsafe { self.copy(memory.address(), values.as_ptr() as u64, size_of_val(values))? };
-        self.synchronize(Self::PATIENCE)
+        self.synchronize(Self::TIMEOUT)
     }
 
     /// Copies the start of `memory` to `values` after the work queued so far, and waits.
@@ -181,10 +181,10 @@ impl Stream {
     /// If `memory` is shorter than `values`.
     pub fn download<T: Pod>(&self, memory: &DeviceMemory, values: &mut [T]) -> Result<()> {
         assert!(size_of_val(values) <= memory.bytes(), "the memory is too short");
-        self.synchronize(Self::PATIENCE)?;
+        self.synchronize(Self::TIMEOUT)?;
         // SAFETY: both ranges are long enough, and a copy to pageable memory is done on return.
         unsafe { self.copy(values.as_mut_ptr() as u64, memory.address(), size_of_val(values))? };
-        self.synchronize(Self::PATIENCE)
+        self.synchronize(Self::TIMEOUT)
     }
 
     /// Queues `event`, which must belong to this stream's GPU.
@@ -201,8 +201,8 @@ impl Stream {
         unsafe { cu!(cuStreamWaitEvent(self.handle, event.handle, 0)) }
     }
 
-    /// Waits until all queued work has finished, for at most `patience`.
-    pub fn synchronize(&self, patience: Duration) -> Result<()> {
+    /// Waits until all queued work has finished, for at most `timeout`.
+    pub fn synchronize(&self, timeout: Duration) -> Result<()> {
         self.gpu.bind()?;
         let start = Instant::now();
         loop {
@@ -212,7 +212,7 @@ impl Stream {
                 status => return check("a kernel or copy", status),
             }
             match start.elapsed() {
-                waited if waited > patience => {
+                waited if waited > timeout => {
                     return Err(Error::Timeout { gpu: self.gpu.ordinal(), waited });
                 }
                 waited if waited > Duration::from_millis(2) => std::thread::sleep(NAP),

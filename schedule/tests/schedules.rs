@@ -55,11 +55,14 @@ fn every_built_in_is_proved_for_1_to_64_ranks() {
 
 #[test]
 fn hierarchical_keeps_to_its_rails_and_shares_the_network_equally() {
-    for (nodes, seats) in iproduct!(2..=8, 1..=8) {
-        let schedule = proved(Hierarchical, AllReduce, 0, &Wiring::nodes_of(nodes * seats, seats));
-        let across = loads(&schedule).into_iter().filter(|((a, b), _)| a / seats != b / seats);
-        let across = across.map(|((a, b), chunks)| (a % seats == b % seats, chunks)).collect_vec();
-        assert_eq!(across, vec![(true, 2 * (nodes - 1)); nodes * seats]);
+    for (nodes, positions) in iproduct!(2..=8, 1..=8) {
+        let schedule =
+            proved(Hierarchical, AllReduce, 0, &Wiring::nodes_of(nodes * positions, positions));
+        let across =
+            loads(&schedule).into_iter().filter(|((a, b), _)| a / positions != b / positions);
+        let across =
+            across.map(|((a, b), chunks)| (a % positions == b % positions, chunks)).collect_vec();
+        assert_eq!(across, vec![(true, 2 * (nodes - 1)); nodes * positions]);
     }
     assert!(Hierarchical.schedule(AllReduce, 0, &Wiring::nodes_of(5, 2)).is_err());
 }

@@ -40,3 +40,9 @@ unsafe fn write_text(text: &str, buffer: *mut c_char, length: usize) {
         unsafe { buffer.add(index).write(byte as c_char) };
     }
 }
+
+/// The host that this process plays.
+fn host() -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(std::env::var("NCCL_HOSTID").ok())
+}

@@ -1,6 +1,38 @@
 //! The data sheets, one row for each GPU. Memory is in GB, and then in GB/s.
 
-use crate::{GpuModel, PcieMode};
+use crate::PcieMode;
+
+/// One kind of GPU.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct GpuModel {
+    /// Its name for `--gpu`.
+    pub key: &'static str,
+    /// Its name for people.
+    pub name: &'static str,
+    /// Major and minor version.
+    pub compute_capability: (u32, u32),
+    /// Its best PCIe link.
+    pub pcie: PcieMode,
+    /// How many NVLinks it has.
+    pub nvlinks: u32,
+    /// The rate of one of them.
+    pub nvlink_gbps: f64,
+    /// Whether it is a module whose NVLinks are wired on the board. A card's need a bridge.
+    pub module: bool,
+    /// Whether the stock driver grants peer access over PCIe.
+    pub pcie_peer_access: bool,
+    /// The most cards that its bridges join.
+    pub bridge_ways: usize,
+    /// The memory of its smallest variant, in GB.
+    pub memory_gb: u32,
+    /// Its memory bandwidth.
+    pub memory_gbps: f64,
+    /// The rate of the NVLink-C2C link to its own CPU.
+    pub c2c_gbps: Option<f64>,
+    /// Its PCI device numbers.
+    pub(crate) devices: &'static [u16],
+}
 
 /// A PCIe card with no NVLink.
 const fn card(

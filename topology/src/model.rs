@@ -1,38 +1,6 @@
-//! What a data sheet says, and which one is a GPU's.
+//! Which data sheet is a GPU's, and what follows from it.
 
-use crate::{Error, GPU_MODELS, Gpu, PcieMode, Result, Topology, described};
-
-/// One kind of GPU.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct GpuModel {
-    /// Its name for `--gpu`.
-    pub key: &'static str,
-    /// Its name for people.
-    pub name: &'static str,
-    /// Major and minor version.
-    pub compute_capability: (u32, u32),
-    /// Its best PCIe link.
-    pub pcie: PcieMode,
-    /// How many NVLinks it has.
-    pub nvlinks: u32,
-    /// The rate of one of them.
-    pub nvlink_gbps: f64,
-    /// Whether it is a module whose NVLinks are wired on the board. A card's need a bridge.
-    pub module: bool,
-    /// Whether the stock driver grants peer access over PCIe.
-    pub pcie_peer_access: bool,
-    /// The most cards that its bridges join.
-    pub bridge_ways: usize,
-    /// The memory of its smallest variant, in GB.
-    pub memory_gb: u32,
-    /// Its memory bandwidth.
-    pub memory_gbps: f64,
-    /// The rate of the NVLink-C2C link to its own CPU.
-    pub c2c_gbps: Option<f64>,
-    /// Its PCI device numbers.
-    pub(crate) devices: &'static [u16],
-}
+use crate::{Error, GPU_MODELS, Gpu, GpuModel, Result, Topology, described};
 
 impl GpuModel {
     /// The model that a key or product name stands for, such as `h100` or `NVIDIA A100 80GB PCIe`,

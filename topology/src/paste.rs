@@ -7,7 +7,9 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::import::pattern;
+pub(crate) fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the pattern is valid")
+}
 
 /// Terminal colours, whose escape character a paste may have lost or spelled out; a page's markup;
 /// and characters that do not show.

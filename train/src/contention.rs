@@ -5,8 +5,8 @@ use gpulab_kernels::train::{Array, Matrix};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::crew::{Choose, Crew, median};
 use crate::program::{Exchange, Lane, Program, Stage};
+use crate::ranks::{Choose, Ranks, median};
 use crate::{Settings, Span, Timeline};
 
 const LANES: [Lane; 2] = [Lane::Compute, Lane::Communication];
@@ -38,10 +38,10 @@ pub fn contend(
     let sides @ [m, n, k] = [sequences * shape.context, 4 * heads * shape.head(), shape.width];
     let bytes = settings.bucket(ranks) * data_type.bytes();
     let lens = [m * k, n * k, m * n, bytes / 4];
-    let mut crew = Crew::new(communicator, settings, |_, arena| lens.map(|len| arena.take(len)))?;
-    crew.plan(vec![(Collective::AllReduce, data_type)], choose)?;
+    let mut local = Ranks::new(communicator, settings, |_, arena| lens.map(|len| arena.take(len)))?;
+    local.plan(vec![(Collective::AllReduce, data_type)], choose)?;
 
-    crew.each(|hand, &[a, b, c, bucket]: &[Array; 4]| {
+    local.each(|hand, &[a, b, c, bucket]: &[Array; 4]| {
         // Zeros would let a GPU draw less power, and so run at a higher clock.
         let mut random = fastrand::Rng::with_seed(0);
         for array in [a, b] {

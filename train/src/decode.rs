@@ -75,13 +75,13 @@ fn program(layout: &Layout) -> Program {
 impl Trainer<'_> {
     /// Samples a whole context that follows `first`. Only [`Strategy::Tensor`] can.
     pub fn decode(&mut self, first: u8, seed: u64) -> Result<Decoded> {
-        let Settings { shape, batch, strategy, .. } = self.crew.first().layout.settings;
+        let Settings { shape, batch, strategy, .. } = self.local.first().layout.settings;
         require!(strategy == Strategy::Tensor, "only the tensor strategy decodes");
         let mut random = fastrand::Rng::with_seed(seed);
         let gumbel = std::iter::repeat_with(|| -(-random.f64().ln()).ln() as f32);
         let noise = gumbel.take(shape.context * VOCABULARY).collect_vec();
 
-        self.crew.each(|hand, replica| {
+        self.local.each(|hand, replica| {
             let (layout, program) = (&replica.layout, program(&replica.layout));
             // NCCL connects for a size when it first meets it, which a graph cannot record.
             hand.write(layout.sequence, &[0.0; 5])?;

@@ -7,12 +7,13 @@
 //! This is an internal crate of gpulab: its interface follows the needs of `gpulab train`.
 
 mod contention;
-mod crew;
 mod decode;
 mod engine;
 mod layout;
 mod model;
+mod parcel;
 mod program;
+mod ranks;
 mod settings;
 mod strategy;
 #[cfg(test)]
@@ -23,10 +24,10 @@ mod trainer;
 mod weights;
 
 pub use contention::{Contention, contend};
-pub use crew::Choose;
 pub use decode::Decoded;
 pub use layout::Footprint;
 pub use program::{Exchange, Lane};
+pub use ranks::Choose;
 pub use settings::{AdamW, Precision, Settings, Shape, Strategy};
 pub use text::{Batch, Text};
 pub use timeline::{Rehearsal, Span, Split, Timeline};

@@ -11,8 +11,8 @@ use gpulab_kernels::train::{
 };
 
 use crate::layout::{Kept, Layout, Normed};
+use crate::parcel::Parcel;
 use crate::program::{Exchange, Program};
-use crate::strategy::Parcel;
 
 /// Writes one rank's passes.
 pub(crate) struct Passes<'a> {

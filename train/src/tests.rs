@@ -68,7 +68,7 @@ fn every_tensor_s_gradient_matches_finite_differences() {
             let mut weights = trainer.weights().unwrap();
             let values = weights.tensors.iter_mut().flat_map(|(_, values)| values);
             values.for_each(|value| *value += 0.5 * (random.f32() - 0.5));
-            load(&mut trainer.crew, &weights).unwrap();
+            load(&mut trainer.local, &weights).unwrap();
             let batch = text.batches(4).next().unwrap();
             trainer.step(&batch).unwrap();
             let gradients = trainer.gather(|layout| layout.gradients).unwrap();
@@ -81,7 +81,7 @@ fn every_tensor_s_gradient_matches_finite_differences() {
                     let [above, below] = [NUDGE, -NUDGE].map(|nudge| {
                         let mut nudged = weights.clone();
                         nudged.tensors[number].1[index] += nudge;
-                        load(&mut trainer.crew, &nudged).unwrap();
+                        load(&mut trainer.local, &nudged).unwrap();
                         trainer.loss(&batch).unwrap()
                     });
                     let (slope, ours) = ((above - below) as f32 / (2.0 * NUDGE), gradient[index]);
@@ -99,11 +99,11 @@ fn ranks_follow_one_rank_under_every_strategy_and_stay_identical() {
     let (losses, weights) = train(small(Ddp), (1, None));
     assert!(losses[24] < losses[0] - 1.5, "{losses:?}");
     let crews = [(2, None), (3, Some(Algorithm::Ring)), (5, Some(Algorithm::Tree))];
-    for (strategy, crew) in [Ddp, Zero1, Tensor].into_iter().cartesian_product(crews) {
-        let whole_buckets = crew.1 == Some(Algorithm::Tree);
-        let theirs = train(Settings { whole_buckets, ..small(strategy) }, crew);
+    for (strategy, local) in [Ddp, Zero1, Tensor].into_iter().cartesian_product(crews) {
+        let whole_buckets = local.1 == Some(Algorithm::Tree);
+        let theirs = train(Settings { whole_buckets, ..small(strategy) }, local);
         let errors = (apart(&losses, &theirs.0), apart(&weights, &theirs.1));
-        assert!(errors.0 < 1e-5 && errors.1 < 1e-3, "{strategy} on {crew:?}: {errors:?}");
+        assert!(errors.0 < 1e-5 && errors.1 < 1e-3, "{strategy} on {local:?}: {errors:?}");
     }
 }
 
@@ -121,7 +121,7 @@ fn bfloat16_gradients_round_and_no_more() {
 #[test]
 fn one_bit_makes_a_replica_stray() {
     with_trainer(small(Ddp), (3, None), |trainer, _| {
-        let flip = trainer.crew.each(|hand, replica| {
+        let flip = trainer.local.each(|hand, replica| {
             let first = hand.read(replica.layout.weights)?[0].to_bits();
             let flipped = f32::from_bits(first ^ u32::from(replica.layout.rank == 2));
             hand.write(replica.layout.weights, &[flipped])

@@ -7,10 +7,10 @@ use gpulab_collectives::{Communicator, Result};
 use gpulab_kernels::train::{Array, Rates};
 use itertools::Itertools;
 
-use crate::crew::{Choose, Crew, Hand};
 use crate::layout::Layout;
 use crate::model::Passes;
 use crate::program::{Exchange, Lane, Program};
+use crate::ranks::{Choose, Hand, Ranks};
 use crate::{Batch, Rehearsal, Settings, Tensor, Text, Timeline, Weights, require, strategy};
 
 /// What one rank has.
@@ -66,7 +66,7 @@ pub struct Step {
 /// A model in training. Under a launcher, every process makes the same calls and gets the same
 /// answers.
 pub struct Trainer<'a> {
-    pub(crate) crew: Crew<'a, Replica>,
+    pub(crate) local: Ranks<'a, Replica>,
     rehearsal: Rehearsal,
     multiplier: &'static str,
     steps: usize,
@@ -83,20 +83,20 @@ impl<'a> Trainer<'a> {
     ) -> Result<Self> {
         let ranks = communicator.ranks();
         settings.check(ranks)?;
-        let mut crew = Crew::new(communicator, settings, |rank, arena| {
+        let mut local = Ranks::new(communicator, settings, |rank, arena| {
             let layout = Layout::new(settings, rank, ranks, arena);
             let (forward, step) = (Passes::forward(&layout).program, strategy::step(&layout));
             Replica { layout, forward, step }
         })?;
-        let program = crew.first().step.clone();
-        crew.plan(program.exchanges().map(|e| (e.collective, e.data_type)).collect(), choose)?;
-        load(&mut crew, &weights)?;
+        let program = local.first().step.clone();
+        local.plan(program.exchanges().map(|e| (e.collective, e.data_type)).collect(), choose)?;
+        load(&mut local, &weights)?;
 
         // Each node of a job may have read a copy of its own.
         let fingerprint = BuildHasherDefault::<DefaultHasher>::new().hash_one(text);
 
         // Each lane goes alone first, since cuBLAS and NCCL load code when they first need it.
-        let (times_us, multiplier) = crew.each(|hand, replica| {
+        let (times_us, multiplier) = local.each(|hand, replica| {
             let prints = hand.rank.share(&[fingerprint])?;
             let other = prints.iter().position(|print| *print != prints[0]).unwrap_or(0);
             require!(other == 0, "rank {other}'s text differs from rank 0's");
@@ -105,7 +105,7 @@ impl<'a> Trainer<'a> {
             let communication = hand.time(&replica.step.only(Lane::Communication))?;
             Ok(([compute, communication], hand.engine.multiplier()))
         })?;
-        Ok(Self { crew, rehearsal: Rehearsal { program, times_us }, multiplier, steps: 0 })
+        Ok(Self { local, rehearsal: Rehearsal { program, times_us }, multiplier, steps: 0 })
     }
 
     /// How long the parts of a step took by themselves.
@@ -120,9 +120,9 @@ impl<'a> Trainer<'a> {
 
     /// Trains on one batch.
     pub fn step(&mut self, batch: &Batch) -> Result<Step> {
-        let rates = self.crew.first().layout.settings.optimizer.rates(self.steps);
+        let rates = self.local.first().layout.settings.optimizer.rates(self.steps);
         self.steps += 1;
-        self.crew.each(|hand, replica| {
+        self.local.each(|hand, replica| {
             replica.feed(hand, batch, rates)?;
             let timelines = hand.run(&replica.step)?;
             Ok(Step { loss: replica.loss(hand)?, timelines })
@@ -131,7 +131,7 @@ impl<'a> Trainer<'a> {
 
     /// The mean loss on one batch, which it learns nothing from.
     pub fn loss(&mut self, batch: &Batch) -> Result<f64> {
-        self.crew.each(|hand, replica| {
+        self.local.each(|hand, replica| {
             replica.feed(hand, batch, Rates::IDLE)?;
             hand.run(&replica.forward)?;
             replica.loss(hand)
@@ -140,7 +140,7 @@ impl<'a> Trainer<'a> {
 
     /// The ranks whose copies of the weights differ from rank 0's in any bit.
     pub fn strays(&mut self) -> Result<Vec<usize>> {
-        self.crew.each(|hand, replica| {
+        self.local.each(|hand, replica| {
             let (layout, mut hasher) = (&replica.layout, DefaultHasher::new());
             for (_, place) in replica.pieces().filter(|(t, _)| !t.is_split() || !layout.is_split())
             {
@@ -158,9 +158,9 @@ impl<'a> Trainer<'a> {
 
     /// Puts together the tensors of an array that is laid out as the weights are.
     pub(crate) fn gather(&mut self, array: fn(&Layout) -> Array) -> Result<Weights> {
-        let shape = self.crew.first().layout.settings.shape;
+        let shape = self.local.first().layout.settings.shape;
         let tensor = |number: usize| {
-            self.crew.each(|hand, replica| {
+            self.local.each(|hand, replica| {
                 let (tensor, place) = replica.pieces().nth(number).expect("all have every tensor");
                 let layout = &replica.layout;
                 let own = hand.read(array(layout).part(place))?;
@@ -183,14 +183,14 @@ impl<'a> Trainer<'a> {
 }
 
 /// Gives each rank its pieces of `weights`.
-pub(crate) fn load(crew: &mut Crew<Replica>, weights: &Weights) -> Result<()> {
-    let shape = crew.first().layout.settings.shape;
+pub(crate) fn load(local: &mut Ranks<Replica>, weights: &Weights) -> Result<()> {
+    let shape = local.first().layout.settings.shape;
     let lens = weights.tensors.iter().map(|(_, values)| values.len());
     require!(
         lens.eq(shape.tensors().iter().map(|tensor| tensor.rows * tensor.columns)),
         "the weights are those of another shape"
     );
-    crew.each(|hand, replica| {
+    local.each(|hand, replica| {
         for ((tensor, place), (_, values)) in replica.pieces().zip(&weights.tensors) {
             let stretches = tensor.piece(shape, &replica.layout.heads).into_iter();
             let own = stretches.map(|stretch| &values[stretch]).collect_vec().concat();

@@ -4,12 +4,12 @@
 //! |---|---|
 //! | Threads of one [`Communicator`](crate::Communicator) | A [`board`] in memory |
 //! | Any threads or processes of one node | [`sockets`], named by a [`UniqueId`] |
-//! | Processes on several nodes | NCCL, as a [`line`] |
+//! | Processes on several nodes | NCCL, in [`over_nccl`] |
 
 mod board;
 mod exports;
-mod line;
 mod nccl;
+mod over_nccl;
 mod sockets;
 mod unique_id;
 
@@ -23,8 +23,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::board::Board;
 use self::exports::Exports;
-use self::line::Line;
 pub(crate) use self::nccl::Nccl;
+use self::over_nccl::OverNccl;
 use self::sockets::Sockets;
 pub use self::unique_id::UniqueId;
 use crate::error::require;
@@ -60,7 +60,7 @@ pub(crate) struct Peer {
 enum Channel {
     Board(Arc<Board>),
     Sockets(Sockets),
-    Line(Line),
+    OverNccl(OverNccl),
 }
 
 impl Peer {
@@ -108,7 +108,7 @@ impl Bootstrap {
 
     fn over(nccl: Nccl, [rank, ranks]: [usize; 2], gpu: Gpu, timeout: Duration) -> Result<Self> {
         let nccl = Arc::new(nccl);
-        let channel = Channel::Line(Line::new(&gpu, nccl.clone(), rank, ranks)?);
+        let channel = Channel::OverNccl(OverNccl::new(&gpu, nccl.clone(), rank, ranks)?);
         let joined = Self::introduced(rank, Some(gpu), channel, timeout)?;
         joined.nccl.get_or_init(|| nccl);
         Ok(joined)
@@ -224,7 +224,7 @@ impl Bootstrap {
         match &self.channel {
             Channel::Board(board) => board.abort(),
             Channel::Sockets(sockets) => sockets.abort(why),
-            Channel::Line(_) => {}
+            Channel::OverNccl(_) => {}
         }
         self.nccl.get().into_iter().for_each(|nccl| nccl.abort());
     }
@@ -234,7 +234,7 @@ impl Bootstrap {
         match &self.channel {
             Channel::Board(_) => {}
             Channel::Sockets(sockets) => sockets.leave(),
-            Channel::Line(line) => line.leave(),
+            Channel::OverNccl(nccl) => nccl.leave(),
         }
     }
 }
@@ -244,7 +244,7 @@ impl Channel {
         match self {
             Self::Board(board) => board.all_gather(rank, own, timeout),
             Self::Sockets(sockets) => sockets.all_gather(own, timeout),
-            Self::Line(line) => line.all_gather(own, timeout),
+            Self::OverNccl(nccl) => nccl.all_gather(own, timeout),
         }
     }
 
@@ -265,7 +265,7 @@ impl Channel {
         match self {
             Self::Board(board) => board.health(),
             Self::Sockets(sockets) => sockets.health(),
-            Self::Line(_) => Ok(()),
+            Self::OverNccl(_) => Ok(()),
         }
     }
 }

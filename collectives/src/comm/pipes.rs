@@ -115,7 +115,7 @@ impl Pipes {
             team_shift: (grid.threads / in_block).ilog2(),
         };
         Launch {
-            seat: endpoint.seat(crate::types::copying(), 0),
+            comm: endpoint.dev_comm(crate::types::copying(), 0),
             links: &self.links,
             shape: Blocks {
                 count: teams.div_ceil(in_block),

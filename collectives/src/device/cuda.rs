@@ -71,7 +71,7 @@ impl Device for Cuda {
     fn alloc(&self, bytes: usize) -> Result<Memory> {
         let memory = DeviceMemory::new(self.stream.gpu(), bytes)?;
         self.stream.fill(&memory, 0)?;
-        self.stream.synchronize(Stream::PATIENCE)?;
+        self.stream.synchronize(Stream::TIMEOUT)?;
         Ok(Memory::Device(memory))
     }
 
@@ -84,8 +84,8 @@ impl Device for Cuda {
         Ok(())
     }
 
-    fn synchronize(&self, patience: Duration) -> Result<()> {
-        Ok(self.stream.synchronize(patience)?)
+    fn synchronize(&self, timeout: Duration) -> Result<()> {
+        Ok(self.stream.synchronize(timeout)?)
     }
 
     fn stream(&self) -> Option<&Stream> {
@@ -98,13 +98,13 @@ impl Device for Cuda {
     }
 
     unsafe fn launch(&self, launch: &Launch, stream: Option<&Stream>) -> Result<()> {
-        let Launch { seat, links, shape: Blocks { count, threads, shared_bytes }, ref work } =
+        let Launch { comm, links, shape: Blocks { count, threads, shared_bytes }, ref work } =
             *launch;
         let links: [u64; 2 * MAX_GPU_RANKS] = padded(links);
-        let (stream, set) = (stream.unwrap_or(&self.stream), Kernels::of(seat.reduction));
+        let (stream, set) = (stream.unwrap_or(&self.stream), Kernels::of(comm.reduction));
         let shape = Shape { shared_bytes, ..Shape::line(count, threads) };
         let start = |set, name, own: &[&dyn Argument]| {
-            let arguments = [&[&seat as &dyn Argument, &links], own].concat();
+            let arguments = [&[&comm as &dyn Argument, &links], own].concat();
             // SAFETY: these are the kernel's parameters, and the caller vouches for their values.
             Ok(unsafe { stream.launch(self.kernel(set, name), shape, &arguments) }?)
         };

@@ -10,7 +10,7 @@ use std::time::Duration;
 pub(crate) use cpu::Cpu;
 pub(crate) use cuda::Cuda;
 use gpulab_kernels::collective::Thread;
-use gpulab_kernels::collective::call::Seat;
+use gpulab_kernels::collective::call::DevComm;
 use gpulab_kernels::collective::direct::Direct;
 use gpulab_kernels::collective::executor::Run;
 use gpulab_kernels::collective::p2p::SendRecv;
@@ -31,7 +31,7 @@ pub(crate) trait Device: Send + Sync {
     /// Gets a set of kernels ready. It may wait for running kernels, so it comes before them.
     fn load(&self, kernels: Kernels) -> Result<()>;
     /// Waits for all work.
-    fn synchronize(&self, patience: Duration) -> Result<()>;
+    fn synchronize(&self, timeout: Duration) -> Result<()>;
     /// Its own stream, if it is a GPU. All but a launch is queued there.
     fn stream(&self) -> Option<&Stream>;
 
@@ -74,7 +74,7 @@ impl Kernels {
 /// One rank's kernel for one call.
 #[derive(Clone, Debug)]
 pub(crate) struct Launch<'a> {
-    pub seat: Seat,
+    pub comm: DevComm,
     pub links: &'a [u64],
     pub shape: Blocks,
     pub work: Work,
@@ -104,19 +104,19 @@ impl Launch<'_> {
     /// Runs one thread of the kernel on the CPU.
     ///
     /// # Safety
-    /// The kernel's conditions hold, and `R` suits the seat's reduction.
+    /// The kernel's conditions hold, and `R` suits the call's reduction.
     pub unsafe fn run<T: Thread, R: Reducer>(&self, thread: T) {
-        let Self { seat, links, .. } = *self;
+        let Self { comm, links, .. } = *self;
         // SAFETY: the caller vouches for the launch. A stopped call has left word of it.
         _ = unsafe {
             match &self.work {
-                Work::Packets(run) => run.by_packets::<T, R>(thread, seat, links),
-                Work::Queues(run) => run.by_queues::<T, R>(thread, seat, links),
-                Work::OneShot(shot) => shot.one::<T, R>(thread, seat, links),
-                Work::TwoShot(shot) => shot.two::<T, R>(thread, seat, links),
-                Work::Staged(staged, table) => staged.run::<T, R>(thread, seat, links, &table[..]),
-                Work::Direct(direct, table) => direct.run::<T, R>(thread, seat, links, &table[..]),
-                Work::SendRecv(p2p, table) => p2p.run::<T, R>(thread, seat, links, &table[..]),
+                Work::Packets(run) => run.by_packets::<T, R>(thread, comm, links),
+                Work::Queues(run) => run.by_queues::<T, R>(thread, comm, links),
+                Work::OneShot(shot) => shot.one::<T, R>(thread, comm, links),
+                Work::TwoShot(shot) => shot.two::<T, R>(thread, comm, links),
+                Work::Staged(staged, table) => staged.run::<T, R>(thread, comm, links, &table[..]),
+                Work::Direct(direct, table) => direct.run::<T, R>(thread, comm, links, &table[..]),
+                Work::SendRecv(p2p, table) => p2p.run::<T, R>(thread, comm, links, &table[..]),
             }
         };
     }

@@ -32,11 +32,11 @@ pub(crate) enum Kind {
 pub(crate) struct Fabric {
     /// The sets of ranks that our kernels can join: a node, or a rank that stands alone.
     pub islands: Vec<Vec<usize>>,
-    /// This rank's island. A kernel knows a rank by its place here, which is its *seat*.
+    /// This rank's island. A kernel knows a rank by its place here, its local rank.
     pub island: Vec<usize>,
     pub kind: Kind,
     pub wiring: Wiring,
-    /// Whether the first seat may store to the second's own memory.
+    /// Whether the first local rank may store to the second's own memory.
     pub reaches: Vec<Vec<bool>>,
     pub grid: Grid,
     /// The cache that one rank has to itself.
@@ -89,7 +89,8 @@ impl Fabric {
 
         let nvlink = |a: usize, b: usize| {
             let topology = topology.as_ref().filter(|_| reaches[a][b] && reaches[b][a])?;
-            let [a, b] = [a, b].map(|seat| topology.find(&gpus[seat].uuid, &gpus[seat].pci));
+            let [a, b] = [a, b]
+                .map(|local_rank| topology.find(&gpus[local_rank].uuid, &gpus[local_rank].pci));
             Some(topology.nvlink(a?, b?))
         };
         let on_nvlink =
@@ -128,7 +129,7 @@ impl Fabric {
     }
 
     /// The place of one of this island's ranks.
-    pub fn seat(&self, rank: usize) -> usize {
+    pub fn local_rank(&self, rank: usize) -> usize {
         self.island.partition_point(|&other| other < rank)
     }
 }

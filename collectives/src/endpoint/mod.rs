@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use gpulab_kernels::collective::PACK;
-use gpulab_kernels::collective::call::{FLAGS, Seat};
+use gpulab_kernels::collective::call::{DevComm, FLAGS};
 use gpulab_kernels::collective::direct::{self, Direct};
 use gpulab_kernels::collective::reduce::Reduction;
 use gpulab_runtime::{Order, Stream};
@@ -32,12 +32,12 @@ const LINK_CHECK: Duration = Duration::from_secs(5);
 pub(crate) struct Endpoint {
     pub rank: usize,
     /// Its place in its island, by which the kernels know it.
-    pub seat: usize,
+    pub local_rank: usize,
     pub fabric: Fabric,
     pub scratch: Scratch,
     pub watch: Arc<Watch>,
     pub timeout: Duration,
-    /// NCCL among the ranks that have the same seat, one from each island, once a plan needs it.
+    /// NCCL among the ranks that have the same local rank, one from each island, once a plan needs it.
     pub rail: OnceLock<Nccl>,
     /// Where messages that NCCL carries wait, once a plan has any.
     pub staging: OnceLock<Memory>,
@@ -58,7 +58,7 @@ impl Endpoint {
         config: &Config,
         watch: Option<Arc<Watch>>,
     ) -> Result<Self> {
-        let (rank, timeout, meeting) = (bootstrap.rank, config.patience, config.meeting());
+        let (rank, timeout, meeting) = (bootstrap.rank, config.timeout, config.meeting());
         let bytes = (1 + FLAGS as usize) * PACK as usize;
         let alloc = |bytes| device.alloc(bytes);
         let (counters, _) = bootstrap.exchange(bytes, alloc, bootstrap.node(), meeting)?;
@@ -70,10 +70,10 @@ impl Endpoint {
         };
         let order = bootstrap.gpu.as_ref().map(|gpu| Order::new(gpu, config.graph_mixing));
         let order = order.transpose()?.map(Mutex::new);
-        let (seat, (rail, staging, arena)) = (fabric.seat(rank), Default::default());
+        let (local_rank, (rail, staging, arena)) = (fabric.local_rank(rank), Default::default());
         Ok(Self {
             rank,
-            seat,
+            local_rank,
             fabric,
             scratch,
             watch,
@@ -113,9 +113,9 @@ impl Endpoint {
     }
 
     /// What every kernel is told.
-    pub fn seat(&self, reduction: Reduction, ticks: u64) -> Seat {
-        Seat {
-            rank: self.seat as u32,
+    pub fn dev_comm(&self, reduction: Reduction, ticks: u64) -> DevComm {
+        DevComm {
+            rank: self.local_rank as u32,
             ranks: self.fabric.island.len() as u32,
             counters: self.counters[self.rank].address(),
             max_blocks: self.fabric.grid.blocks,
@@ -169,17 +169,17 @@ impl Endpoint {
         let direct = Direct {
             signature: 0,
             jobs: 0,
-            crew_shift: 0,
+            group_shift: 0,
             aligned: true,
             stores_to_peers: false,
             completes: true,
         };
         let launch = Launch {
-            seat: Seat {
+            comm: DevComm {
                 timeout_ns: nanoseconds(timeout),
-                ..self.seat(crate::types::copying(), direct::TICKS)
+                ..self.dev_comm(crate::types::copying(), direct::TICKS)
             },
-            links: &self.scratch.links[self.seat],
+            links: &self.scratch.links[self.local_rank],
             shape: Blocks { count: 1, threads: self.fabric.grid.threads, shared_bytes: 0 },
             work: Work::Direct(direct, Vec::new()),
         };

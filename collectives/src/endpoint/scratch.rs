@@ -1,7 +1,7 @@
 //! The memory that ranks signal and stage data through: at most 64 MiB each, whatever the message.
 //!
 //! All that a rank polls or reads lies with that rank: in its own memory for writers that can
-//! reach it, and in pinned host memory for the others. Ranks are known here by their seats.
+//! reach it, and in pinned host memory for the others. Ranks are known here by their local ranks.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,7 +36,7 @@ impl Scratch {
         fabric: &Fabric,
         timeout: Duration,
     ) -> Result<Self> {
-        let (ranks, seat) = (fabric.island.len(), fabric.seat(bootstrap.rank));
+        let (ranks, local_rank) = (fabric.island.len(), fabric.local_rank(bootstrap.rank));
         let (all_inboxes, pool_bytes) = match fabric.kind {
             Kind::Host => (MIB, 4 * MIB),
             // A rank may need a pool of each kind, and pinning memory takes time.
@@ -56,9 +56,9 @@ impl Scratch {
                     |&writer: &usize| writer != reader && fabric.reaches[writer][reader] == near;
                 (0..ranks).filter(is_one).collect_vec()
             };
-            let bytes = pool_bytes + writers(seat).len() as u64 * mailbox_bytes;
+            let bytes = pool_bytes + writers(local_rank).len() as u64 * mailbox_bytes;
             let alloc = |bytes| match near {
-                _ if writers(seat).is_empty() => Ok(Memory::Elsewhere),
+                _ if writers(local_rank).is_empty() => Ok(Memory::Elsewhere),
                 true => device.alloc(bytes),
                 false => device.alloc_on_host(bytes),
             };

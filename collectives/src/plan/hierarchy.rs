@@ -19,7 +19,7 @@ use crate::{Collective, DataType, Operator, Result};
 #[derive(Clone, Copy)]
 enum Among {
     All,
-    /// The ranks that have the same seat, one from each island.
+    /// The ranks that have the same local rank, one from each island.
     Rail,
 }
 
@@ -62,19 +62,19 @@ impl Hierarchy {
     /// The call's buffers are as its extent says, and outlive it.
     pub unsafe fn enqueue(&self, call: Part, arithmetic: (DataType, Operator)) -> Result<()> {
         let Part { endpoint, stream, extent, own: [input, output], .. } = call;
-        let seats = self.scatter.ranks as u64;
-        let shard = extent.part_bytes / seats / PACK * PACK;
-        let own = output + endpoint.seat as u64 * shard;
-        // A seat's whole input, its whole output, and its own shard of that.
-        let of = |seat: usize| {
-            let [input, output] = (call.peers)(endpoint.fabric.island[seat]);
-            (input, output, output + seat as u64 * shard)
+        let local_ranks = self.scatter.ranks as u64;
+        let shard = extent.part_bytes / local_ranks / PACK * PACK;
+        let own = output + endpoint.local_rank as u64 * shard;
+        // A local rank's whole input, its whole output, and its own shard of that.
+        let of = |local_rank: usize| {
+            let [input, output] = (call.peers)(endpoint.fabric.island[local_rank]);
+            (input, output, output + local_rank as u64 * shard)
         };
         let extent_within = Extent { part_bytes: shard, ..extent };
         let scatter = Part {
             extent: extent_within,
             own: [input, own],
-            peers: &|seat| [of(seat).0, of(seat).2],
+            peers: &|local_rank| [of(local_rank).0, of(local_rank).2],
             ..call
         };
         let registered = extent.registered.map(|(_, offsets)| (true, offsets));
@@ -83,11 +83,11 @@ impl Hierarchy {
             reduction: super::copying(),
             in_place: true,
             own: [own, output],
-            peers: &|seat| [of(seat).2, of(seat).1],
+            peers: &|local_rank| [of(local_rank).2, of(local_rank).1],
             ..call
         };
-        // Less than a pack for each seat is left over.
-        let (done, left) = (seats * shard, extent.part_bytes - seats * shard);
+        // Less than a pack for each local rank is left over.
+        let (done, left) = (local_ranks * shard, extent.part_bytes - local_ranks * shard);
         // SAFETY: the shards and the rest divide the buffers, for which the caller vouches.
         unsafe {
             self.scatter.start(scatter, arithmetic)?;

@@ -22,7 +22,7 @@ use crate::endpoint::Grid;
 /// to memory between them. Above it they go one after another, which divides the work evenly.
 const SIDE_BY_SIDE_BYTES: u64 = 256 << 10;
 
-/// A call by our kernels alone, which know each rank by its seat.
+/// A call by our kernels alone, which know each rank by its local rank.
 pub(super) struct Launcher<'a> {
     pub prepared: &'a Prepared,
     pub choice: Choice,
@@ -32,7 +32,7 @@ pub(super) struct Launcher<'a> {
 impl<'a> Launcher<'a> {
     /// The one kernel that runs the call within the rank's island.
     pub fn launch(&self) -> Launch<'a> {
-        let (Part { endpoint, reduction, .. }, rank) = (self.part, self.part.endpoint.seat);
+        let (Part { endpoint, reduction, .. }, rank) = (self.part, self.part.endpoint.local_rank);
         let (shape, work) = match self.choice.method {
             Method::Packets => self.shot(rank).unwrap_or_else(|| self.by_packets(rank)),
             Method::Queues => self.by_queues(rank),
@@ -54,8 +54,8 @@ impl<'a> Launcher<'a> {
             Work::Direct(..) => direct::TICKS,
             _ => 0,
         };
-        let (seat, links) = (endpoint.seat(reduction, ticks), &endpoint.scratch.links[rank]);
-        Launch { seat, links, shape, work }
+        let (comm, links) = (endpoint.dev_comm(reduction, ticks), &endpoint.scratch.links[rank]);
+        Launch { comm, links, shape, work }
     }
 
     /// Whether every part of this rank's buffers starts on a pack's boundary.
@@ -216,7 +216,7 @@ impl<'a> Launcher<'a> {
                     + start(cell.chunk)
             }));
         }
-        let crews = if self.chunk_bytes() <= SIDE_BY_SIDE_BYTES {
+        let groups = if self.chunk_bytes() <= SIDE_BY_SIDE_BYTES {
             jobs.len().next_power_of_two()
         } else {
             1
@@ -224,7 +224,7 @@ impl<'a> Launcher<'a> {
         let direct = Direct {
             signature: self.signature(),
             jobs: jobs.len() as u32,
-            crew_shift: (crews as u32).min(grid.threads / grid.warp).ilog2(),
+            group_shift: (groups as u32).min(grid.threads / grid.warp).ilog2(),
             aligned: table[jobs.len()..].iter().all(|address| address.is_multiple_of(PACK)),
             completes: true,
             stores_to_peers: jobs.iter().flat_map(|job| &job.targets).any(|cell| cell.rank != rank),

@@ -52,11 +52,11 @@ pub(crate) struct Prepared {
     jobs: [[Option<Vec<Vec<Job>>>; 2]; 2],
 }
 
-/// The program of each of this process's ranks, by its seat.
+/// The program of each of this process's ranks, by its local rank.
 pub(super) type Programs = BTreeMap<usize, Program>;
 
 fn upload(group: &Group, program: impl Fn(usize) -> Vec<u8>) -> Result<Programs> {
-    let own = |it: &Endpoint| Ok((it.seat, it.upload(&program(it.seat))?));
+    let own = |it: &Endpoint| Ok((it.local_rank, it.upload(&program(it.local_rank))?));
     group.endpoints().iter().map(own).try_collect()
 }
 

@@ -5,7 +5,7 @@
 //! wait in a staging buffer of fixed size, so chunks go through the schedule a slice at a time.
 
 use gpulab_kernels::collective::PACK;
-use gpulab_kernels::collective::call::{FLAGS, Seat};
+use gpulab_kernels::collective::call::{DevComm, FLAGS};
 use gpulab_kernels::collective::direct::{self, Direct, TABLE_WORDS};
 use gpulab_kernels::collective::reduce::Element;
 use gpulab_runtime::nccl;
@@ -157,8 +157,8 @@ impl Slice<'_> {
     /// The direct kernel with one job, on a rank that believes it is alone.
     fn kernel(&self, Reduce { from, to, fact }: &Reduce) -> Launch<'static> {
         let (Part { endpoint, reduction, .. }, bytes) = (self.call, self.bytes(fact.chunk));
-        let (seat, choice) = (endpoint.seat(reduction, direct::TICKS), self.choice);
-        let seat = Seat { rank: 0, ranks: 1, counters: self.staging, ..seat };
+        let (comm, choice) = (endpoint.dev_comm(reduction, direct::TICKS), self.choice);
+        let comm = DevComm { rank: 0, ranks: 1, counters: self.staging, ..comm };
         let job =
             direct::Job { addresses: 1, sources: from.len() as u8, targets: to.len() as u8, bytes };
         let marks =
@@ -168,7 +168,7 @@ impl Slice<'_> {
         let direct = Direct {
             signature: 0,
             jobs: 1,
-            crew_shift: 0,
+            group_shift: 0,
             aligned: addresses.clone().all(|address| address.is_multiple_of(PACK)),
             stores_to_peers: false,
             completes: fact.completes,
@@ -177,7 +177,7 @@ impl Slice<'_> {
         let count =
             bytes.div_ceil(BLOCK_BYTES).min(choice.blocks.clamp(1, grid.blocks).into()) as u32;
         Launch {
-            seat,
+            comm,
             links: &[0; 2],
             shape: Blocks { count, threads: grid.threads, shared_bytes: 0 },
             work: Work::Direct(direct, [job.encode()].into_iter().chain(addresses).collect()),

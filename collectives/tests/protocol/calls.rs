@@ -4,7 +4,7 @@ use std::array::from_fn;
 
 use bytemuck::{bytes_of, pod_read_unaligned};
 use gpulab_kernels::collective::any::Any;
-use gpulab_kernels::collective::call::{FREED, INBOX, READY, Seat, Waited};
+use gpulab_kernels::collective::call::{DevComm, FREED, INBOX, READY, Waited};
 use gpulab_kernels::collective::direct::{self, Direct, Job};
 use gpulab_kernels::collective::executor::Run;
 use gpulab_kernels::collective::p2p::{self, SendRecv};
@@ -91,7 +91,7 @@ impl Call {
     }
 
     fn launch(self, thread: &Rank, rank: u32) -> Waited {
-        let seat = |ticks| Seat {
+        let comm = |ticks| DevComm {
             rank,
             ranks: 2,
             counters: Counters.of(rank),
@@ -113,27 +113,27 @@ impl Call {
             match self {
                 Self::Queued => {
                     let run = queued(thread, rank, packs * PACK);
-                    run.by_queues::<_, Any>(thread, seat(packs + 1), links)
+                    run.by_queues::<_, Any>(thread, comm(packs + 1), links)
                 }
-                Self::Hopped => hopped(thread, rank).by_packets::<_, Any>(thread, seat(0), links),
+                Self::Hopped => hopped(thread, rank).by_packets::<_, Any>(thread, comm(0), links),
                 Self::Broadcast { root } => {
-                    broadcast(rank, root).one::<_, Any>(thread, seat(0), links)
+                    broadcast(rank, root).one::<_, Any>(thread, comm(0), links)
                 }
                 Self::Push | Self::Pull => {
                     let (kernel, table) = all_reduce(rank, matches!(self, Self::Push));
-                    kernel.run::<_, Any>(thread, seat(direct::TICKS), links, &table[..])
+                    kernel.run::<_, Any>(thread, comm(direct::TICKS), links, &table[..])
                 }
                 Self::OneHop { takes_turns } => {
                     let (kernel, table) = staged(rank, 1, u32::from(takes_turns) * PACK as u32);
-                    kernel.run::<_, Any>(thread, seat(3), links, &table[..])
+                    kernel.run::<_, Any>(thread, comm(3), links, &table[..])
                 }
                 Self::TwoHops => {
                     let (kernel, table) = staged(rank, 2, 0);
-                    kernel.run::<_, Any>(thread, seat(5), links, &table[..])
+                    kernel.run::<_, Any>(thread, comm(5), links, &table[..])
                 }
                 Self::Sent => {
                     let (kernel, table) = sent(rank, packs * PACK);
-                    kernel.run::<_, Any>(thread, seat(0), links, &table[..])
+                    kernel.run::<_, Any>(thread, comm(0), links, &table[..])
                 }
             }
         }
@@ -240,7 +240,7 @@ fn all_reduce(rank: u32, pushes: bool) -> (Direct, Vec<u64>) {
         Direct {
             signature: 7,
             jobs: 1,
-            crew_shift: 0,
+            group_shift: 0,
             aligned,
             stores_to_peers: pushes,
             completes,

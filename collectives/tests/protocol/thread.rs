@@ -59,7 +59,7 @@ impl<'a> Rank<'a> {
 
 impl Thread for &Rank<'_> {
     const WARP: u32 = 1;
-    /// A wait with no patience gives up at its second look. Each failed poll lets the peer run, so
+    /// A wait with no timeout gives up at its second look. Each failed poll lets the peer run, so
     /// only a wait that can never end gets that far.
     const POLLS_PER_LOOK: u32 = 32;
 

@@ -46,7 +46,7 @@ const LEAD: u64 = 2;
 /// What every collective kernel is told.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Seat {
+pub struct DevComm {
     /// This rank.
     pub rank: u32,
     /// How many there are.
@@ -84,7 +84,7 @@ pub struct Call<T, L> {
     /// The thread.
     pub thread: T,
     /// Its rank's arguments.
-    pub seat: Seat,
+    pub comm: DevComm,
     /// For each rank, the mailbox from it and then the mailbox to it.
     links: L,
     /// How many calls came before this one.
@@ -98,15 +98,15 @@ impl<T: Thread, L: Table> Call<T, L> {
     /// Begins a call. Every thread does so, and then, after a barrier, calls [`Call::announce`].
     ///
     /// # Safety
-    /// `seat` and `links` describe live memory, and all ranks make the same series of calls.
+    /// `comm` and `links` describe live memory, and all ranks make the same series of calls.
     #[inline(always)]
-    pub unsafe fn begin(thread: T, seat: Seat, links: L) -> Self {
+    pub unsafe fn begin(thread: T, comm: DevComm, links: L) -> Self {
         // SAFETY: the caller vouches for the counters.
         let ([earlier, clock], [stopped, _]) = unsafe {
-            let own = seat.counters + u64::from(1 + thread.block()) * PACK;
-            (thread.load_pair(own), thread.load_pair(seat.counters))
+            let own = comm.counters + u64::from(1 + thread.block()) * PACK;
+            (thread.load_pair(own), thread.load_pair(comm.counters))
         };
-        Self { thread, seat, links, earlier, clock, stopped }
+        Self { thread, comm, links, earlier, clock, stopped }
     }
 
     /// Fails if an earlier call was given up. Nothing may then be sent: a peer that is still in
@@ -120,21 +120,21 @@ impl<T: Thread, L: Table> Call<T, L> {
     /// last warp does it, as the least likely to have data.
     #[inline(always)]
     pub fn announce(self) {
-        let Self { thread, seat, .. } = self;
+        let Self { thread, comm, .. } = self;
         let (helper, helpers) = (thread.threads() - 1 - thread.index(), T::WARP);
         if helper >= helpers {
             return;
         }
-        let next = [self.number(), self.clock.wrapping_add(seat.ticks)];
+        let next = [self.number(), self.clock.wrapping_add(comm.ticks)];
         // SAFETY: `begin`'s caller vouched for the counters and the mailboxes.
         unsafe {
             // A launch with fewer blocks than the most also advances the absent ones' counters.
             let first = thread.block() + helper * thread.blocks();
-            for block in stride(first, seat.max_blocks, helpers * thread.blocks()) {
-                thread.store_pair(seat.counters + u64::from(1 + block) * PACK, next);
+            for block in stride(first, comm.max_blocks, helpers * thread.blocks()) {
+                thread.store_pair(comm.counters + u64::from(1 + block) * PACK, next);
             }
-            for peer in stride(first, seat.ranks, helpers * thread.blocks()) {
-                if peer != seat.rank {
+            for peer in stride(first, comm.ranks, helpers * thread.blocks()) {
+                if peer != comm.rank {
                     thread.store_relaxed(self.mailbox_to(peer) + PROGRESS, self.number());
                     self.scrub(peer);
                 }
@@ -161,7 +161,7 @@ impl<T: Thread, L: Table> Call<T, L> {
     #[inline(always)]
     unsafe fn scrub(self, peer: u32) {
         let unit = (self.earlier / INBOXES).wrapping_mul(PACK) as u32 % MAX_INBOX_BYTES;
-        if unit < self.seat.inbox_bytes {
+        if unit < self.comm.inbox_bytes {
             let at = INBOX + u64::from(self.inbox_of(self.earlier) + unit);
             // SAFETY: the unit lies inside that inbox.
             unsafe { self.thread.store_pair(self.mailbox_from(peer) + at, [0, 0]) };
@@ -202,7 +202,7 @@ impl<T: Thread, L: Table> Call<T, L> {
 
     #[inline(always)]
     fn inbox_of(self, number: u64) -> u32 {
-        (number % INBOXES) as u32 * self.seat.inbox_bytes
+        (number % INBOXES) as u32 * self.comm.inbox_bytes
     }
 
     /// What marks this call's packets. It is never zero, which marks none.
@@ -235,13 +235,13 @@ impl<T: Thread, L: Table> Call<T, L> {
     #[inline(always)]
     pub unsafe fn poll(self, flag: Address, peer: u32, least: impl Fn() -> u64) -> Waited<u64> {
         let mut deadline = Deadline::default();
-        // SAFETY: the caller vouches for the flag, and `begin`'s for the seat.
+        // SAFETY: the caller vouches for the flag, and `begin`'s for the `DevComm`.
         unsafe {
             let mut seen = self.thread.load_acquire(flag);
             // The signed difference stays right when the count wraps.
             while (seen.wrapping_sub(least()) as i64) < 0 {
                 self.thread.idle(flag, seen);
-                deadline.check(self.thread, &self.seat, peer)?;
+                deadline.check(self.thread, &self.comm, peer)?;
                 seen = self.thread.load_acquire(flag);
             }
             Ok(seen)
@@ -251,10 +251,10 @@ impl<T: Thread, L: Table> Call<T, L> {
     /// Gives up unless this rank and `peer` take the call to be the `same`.
     #[inline(always)]
     pub fn require(self, same: bool, peer: u32) -> Waited {
-        let Seat { watch, counters, rank, .. } = self.seat;
+        let DevComm { watch, counters, rank, .. } = self.comm;
         if !same {
             let cause = watch::DISAGREED | u64::from(1 + peer);
-            // SAFETY: `begin`'s caller vouched for the seat.
+            // SAFETY: `begin`'s caller vouched for the `DevComm`.
             unsafe { watch::give_up(self.thread, watch, counters, rank, cause) };
             return Err(Stopped);
         }

@@ -3,10 +3,10 @@
 //! Nothing is staged, so each byte is read once and written once. In exchange the ranks meet twice:
 //! before, so that all buffers are ready, and after, so that none is reused too soon.
 
-use super::call::{Call, Seat, Waited, stride};
+use super::call::{Call, DevComm, Waited, stride};
 use super::meeting::Party;
 use super::reduce::Reducer;
-use super::sweep::{Crew, Sweep};
+use super::sweep::{Sweep, ThreadGroup};
 use super::{Table, Thread};
 
 /// Words in the table of a call: the jobs' headers, and then their addresses.
@@ -49,8 +49,8 @@ pub struct Direct {
     pub signature: u32,
     /// This rank's jobs.
     pub jobs: u32,
-    /// The warps form 2 to this power crews, which take the jobs in turn.
-    pub crew_shift: u32,
+    /// The warps form 2 to this power groups, which take the jobs in turn.
+    pub group_shift: u32,
     /// Whether every address is on a pack's boundary.
     pub aligned: bool,
     /// Whether any job writes another rank's output. If none does, there is nothing to fence.
@@ -69,22 +69,22 @@ impl Direct {
     pub unsafe fn run<T: Thread, R: Reducer>(
         &self,
         thread: T,
-        seat: Seat,
+        comm: DevComm,
         links: impl Table,
         table: impl Table,
     ) -> Waited {
-        // Neighbouring warps of a crew sit on different SMs, so that even a small job uses all.
-        let (warp, crews) = (thread.index() / T::WARP, 1 << self.crew_shift);
-        let member = ((warp >> self.crew_shift) * thread.blocks() + thread.block()) * T::WARP;
-        let size = (thread.threads() >> self.crew_shift) * thread.blocks();
-        let crew = Crew { member: member + thread.index() % T::WARP, size };
+        // Neighbouring warps of a group sit on different SMs, so that even a small job uses all.
+        let (warp, groups) = (thread.index() / T::WARP, 1 << self.group_shift);
+        let member = ((warp >> self.group_shift) * thread.blocks() + thread.block()) * T::WARP;
+        let size = (thread.threads() >> self.group_shift) * thread.blocks();
+        let group = ThreadGroup { member: member + thread.index() % T::WARP, size };
         // SAFETY: the caller vouches for the call and the table.
         unsafe {
-            let call = Call::begin(thread, seat, links);
+            let call = Call::begin(thread, comm, links);
             // Whatever filled the input, or read the output, ended before this launch began.
             let party = Party::block(thread);
             call.greet(party, self.signature)?;
-            for job in stride(warp & (crews - 1), self.jobs, crews) {
+            for job in stride(warp & (groups - 1), self.jobs, groups) {
                 let job = Job::decode(table.word(job));
                 let sweep = Sweep {
                     address: |i| table.word(u32::from(job.addresses) + i),
@@ -95,7 +95,7 @@ impl Direct {
                     completes: self.completes,
                     hinted: false,
                 };
-                sweep.run(thread, crew, R::new(seat.reduction));
+                sweep.run(thread, group, R::new(comm.reduction));
             }
             // The whole block's loads and stores come before the flags that cover them.
             thread.sync(0, thread.threads(), true);

@@ -2,7 +2,7 @@
 
 #![allow(dead_code, unused_imports, unused_macros, reason = "each PTX module uses a part")]
 
-use super::call::Seat;
+use super::call::DevComm;
 use super::direct::{self, Direct};
 use super::executor::Run;
 use super::p2p::{self, SendRecv};
@@ -76,13 +76,13 @@ impl Table for Parameter {
     }
 }
 
-/// Declares one kernel. All take the seat, the links, and then the arguments of their own.
+/// Declares one kernel. All take the `DevComm`, the links, and then the arguments of their own.
 macro_rules! kernel {
     ($name:ident($call:ident: $type:ty $(, $table:ident: $words:expr)?) = $method:ident::<$reducer:ty>) => {
         #[unsafe(no_mangle)]
         #[expect(improper_ctypes_definitions, reason = "PTX, unlike C, passes arrays by value")]
         unsafe extern "ptx-kernel" fn $name(
-            seat: Seat,
+            comm: DevComm,
             _links: [u64; 2 * MAX_GPU_RANKS],
             $call: $type,
             $($table: [u64; $words],)?
@@ -93,7 +93,7 @@ macro_rules! kernel {
             // SAFETY: the host vouches for the launch. A stopped call has told it so already.
             unsafe {
                 $(let ($table, _) = (parameter!($name, 3), $table);)?
-                _ = $call.$method::<Gpu, $reducer>(Gpu, seat, parameter!($name, 1) $(, $table)?);
+                _ = $call.$method::<Gpu, $reducer>(Gpu, comm, parameter!($name, 1) $(, $table)?);
             }
         }
     };

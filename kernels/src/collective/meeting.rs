@@ -1,7 +1,7 @@
 //! Barriers between ranks. Some threads of each rank meet the same threads of every other.
 
 use super::call::{Call, FLAG, MEETING, SIGNATURE, Waited, stride};
-use super::sweep::Crew;
+use super::sweep::ThreadGroup;
 use super::{Table, Thread};
 
 /// The bits of a signature. The call's number takes the rest of its word.
@@ -15,15 +15,15 @@ pub struct Party {
     /// The barrier of its block that it has to itself.
     pub barrier: u32,
     /// This thread's place in it.
-    pub crew: Crew,
+    pub group: ThreadGroup,
 }
 
 impl Party {
     /// The whole block.
     #[inline(always)]
     pub fn block(thread: impl Thread) -> Self {
-        let crew = Crew { member: thread.index(), size: thread.threads() };
-        Self { number: thread.block(), barrier: 0, crew }
+        let group = ThreadGroup { member: thread.index(), size: thread.threads() };
+        Self { number: thread.block(), barrier: 0, group }
     }
 }
 
@@ -34,11 +34,11 @@ impl<T: Thread, L: Table> Call<T, L> {
     /// fails if a peer's `signature` differs, and must not be the call's last.
     #[inline(always)]
     pub unsafe fn greet(self, party: Party, signature: u32) -> Waited {
-        let Crew { member, size } = party.crew;
+        let ThreadGroup { member, size } = party.group;
         let number = self.number() << SIGNATURE_BITS;
         let word = number | u64::from(signature);
         // The last warp compares signatures while the first polls, so they cost no time.
-        let first = if party.number == 0 { size - 1 - member } else { self.seat.ranks };
+        let first = if party.number == 0 { size - 1 - member } else { self.comm.ranks };
         let outcome = self.alive().and_then(|()| {
             for peer in self.peers(first, size) {
                 self.thread.store_relaxed(self.mailbox_to(peer) + SIGNATURE, word);
@@ -58,12 +58,12 @@ impl<T: Thread, L: Table> Call<T, L> {
     #[inline(always)]
     pub unsafe fn meet(self, party: Party, tick: u64, fence: bool) -> Waited {
         self.arrive(party, tick, fence);
-        self.agree(party.barrier, party.crew.size, self.all_arrived(party, tick))
+        self.agree(party.barrier, party.group.size, self.all_arrived(party, tick))
     }
 
     #[inline(always)]
-    unsafe fn arrive(self, Party { number, crew, .. }: Party, tick: u64, fence: bool) {
-        for peer in self.peers(crew.member, crew.size) {
+    unsafe fn arrive(self, Party { number, group, .. }: Party, tick: u64, fence: bool) {
+        for peer in self.peers(group.member, group.size) {
             let flag = self.mailbox_to(peer) + MEETING + u64::from(number) * FLAG;
             match fence {
                 true => self.thread.store_release(flag, self.stamp(tick)),
@@ -73,8 +73,8 @@ impl<T: Thread, L: Table> Call<T, L> {
     }
 
     #[inline(always)]
-    unsafe fn all_arrived(self, Party { number, crew, .. }: Party, tick: u64) -> Waited {
-        self.peers(crew.member, crew.size).try_for_each(|peer| {
+    unsafe fn all_arrived(self, Party { number, group, .. }: Party, tick: u64) -> Waited {
+        self.peers(group.member, group.size).try_for_each(|peer| {
             self.wait(self.mailbox_from(peer) + MEETING + u64::from(number) * FLAG, tick, peer)
         })
     }
@@ -82,7 +82,7 @@ impl<T: Thread, L: Table> Call<T, L> {
     /// Of the ranks other than this one, the `first` and every `step`th after it.
     #[inline(always)]
     fn peers(self, first: u32, step: u32) -> impl Iterator<Item = u32> {
-        let (rank, others) = (self.seat.rank, self.seat.ranks - 1);
+        let (rank, others) = (self.comm.rank, self.comm.ranks - 1);
         stride(first, others, step).map(move |i| i + u32::from(i >= rank))
     }
 }

@@ -8,9 +8,9 @@
 //! for each stripe of each lane. Teams never wait for each other, so no message of a group waits
 //! behind one for another peer. The two ends need to agree only on how a message is sliced.
 
-use super::call::{Call, FLAG, Seat, Waited, stride};
+use super::call::{Call, DevComm, FLAG, Waited, stride};
 use super::reduce::Reducer;
-use super::sweep::{Crew, Sweep};
+use super::sweep::{Sweep, ThreadGroup};
 use super::{Address, Table, Thread};
 
 /// Words in the table of a launch: a header for each lane, and two words for each message.
@@ -108,7 +108,7 @@ struct End<T, L> {
     lane: Lane,
     stripe: u32,
     barrier: u32,
-    crew: Crew,
+    group: ThreadGroup,
 }
 
 #[expect(unsafe_op_in_unsafe_fn, reason = "all have the conditions of `run`")]
@@ -121,7 +121,7 @@ impl SendRecv {
     pub unsafe fn run<T: Thread, R: Reducer>(
         &self,
         thread: T,
-        seat: Seat,
+        comm: DevComm,
         links: impl Table,
         table: impl Table,
     ) -> Waited {
@@ -131,11 +131,11 @@ impl SendRecv {
         if stripe >= self.stripes {
             return Ok(());
         }
-        let (call, lane) = (Call::begin(thread, seat, links), Lane::decode(table.word(lane)));
-        let crew = Crew { member: thread.index() & (size - 1), size };
+        let (call, lane) = (Call::begin(thread, comm, links), Lane::decode(table.word(lane)));
+        let group = ThreadGroup { member: thread.index() & (size - 1), size };
         let (end, reducer) =
-            (End { call, lane, stripe, barrier: in_block, crew }, R::new(seat.reduction));
-        let own = u32::from(lane.peer) == seat.rank;
+            (End { call, lane, stripe, barrier: in_block, group }, R::new(comm.reduction));
+        let own = u32::from(lane.peer) == comm.rank;
         let counter = end.header(true) + if lane.sends { SENT } else { RECEIVED };
         let before = if own { 0 } else { thread.load_pair(counter)[0] };
 
@@ -167,7 +167,7 @@ impl SendRecv {
                     completes: false,
                     hinted: false,
                 }
-                .run(thread, crew, reducer);
+                .run(thread, group, reducer);
                 if !own {
                     end.post(slices, message.bytes);
                     slices = slices.wrapping_add(1);
@@ -175,7 +175,7 @@ impl SendRecv {
             }
         }
         // A barrier has come since the team read the counter.
-        if slices != before && crew.member == 0 {
+        if slices != before && group.member == 0 {
             thread.store_relaxed(counter, slices);
         }
         Ok(())
@@ -196,7 +196,7 @@ impl<T: Thread, L: Table> End<T, L> {
     #[inline(always)]
     unsafe fn wait(self, number: u64, message_bytes: u64) -> Waited {
         let (call, peer, header) = (self.call, self.lane.peer.into(), self.header(true));
-        let outcome = match (self.crew.member, self.lane.sends) {
+        let outcome = match (self.group.member, self.lane.sends) {
             (0, true) => {
                 call.poll(header + FREED, peer, || number.wrapping_sub(DEPTH - 1)).map(drop)
             }
@@ -209,7 +209,7 @@ impl<T: Thread, L: Table> End<T, L> {
             _ => Ok(()),
         };
         // Passes what the poller acquired to the whole team.
-        call.agree(self.barrier, self.crew.size, outcome.and(call.alive()))
+        call.agree(self.barrier, self.group.size, outcome.and(call.alive()))
     }
 
     /// Tells the peer that slice `number` is there, or that its slot is free.
@@ -217,9 +217,9 @@ impl<T: Thread, L: Table> End<T, L> {
     unsafe fn post(self, number: u64, message_bytes: u64) {
         let (thread, header) = (self.call.thread, self.header(false));
         // The whole team's loads and stores come before the flag that covers them.
-        thread.sync(self.barrier, self.crew.size, true);
+        thread.sync(self.barrier, self.group.size, true);
         // The last warp tells, so that the first can go on to poll during its fence.
-        if self.crew.member == self.crew.size - 1 {
+        if self.group.member == self.group.size - 1 {
             if self.lane.sends {
                 thread.store_relaxed(header + length_of(number), message_bytes);
             }

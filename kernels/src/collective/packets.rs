@@ -49,7 +49,7 @@ impl<T: Thread, L: Table> Call<T, L> {
         let mut deadline = Deadline::default();
         let stale = |word: u64| (word >> 32) as u32 ^ self.tag();
         loop {
-            // SAFETY: the caller vouches for the place, and `begin`'s for the seat.
+            // SAFETY: the caller vouches for the place, and `begin`'s for the `DevComm`.
             unsafe {
                 let ([a, b], [c, d]) =
                     (self.thread.load_pair(at), self.thread.load_pair(at + u64::from(ROW)));
@@ -57,7 +57,7 @@ impl<T: Thread, L: Table> Call<T, L> {
                     return Ok([a as u32, b as u32, c as u32, d as u32]);
                 }
                 self.thread.idle(at, a);
-                deadline.check(self.thread, &self.seat, peer)?;
+                deadline.check(self.thread, &self.comm, peer)?;
             }
         }
     }

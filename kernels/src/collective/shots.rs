@@ -4,7 +4,7 @@
 //! receives that rank's, as packets, so the path of each is short however many ranks there are.
 //! The rows meet in shared memory to reduce, in rank order, so that every rank gets the same bits.
 
-use super::call::{Call, INBOX, Seat, Waited, stride};
+use super::call::{Call, DevComm, INBOX, Waited, stride};
 use super::reduce::Reducer;
 use super::sweep::Piece;
 use super::{Address, PACK, Pack, Table, Thread, packets};
@@ -67,12 +67,12 @@ impl Shot {
     pub unsafe fn one<T: Thread, R: Reducer>(
         &self,
         thread: T,
-        seat: Seat,
+        comm: DevComm,
         links: impl Table,
     ) -> Waited {
         // SAFETY: the conditions are the same.
         unsafe {
-            let call = Call::begin(thread, seat, links);
+            let call = Call::begin(thread, comm, links);
             match self.whole {
                 true => self.one_by(Line::<_, _, R, true>::new(call, self.row_shift)),
                 false => self.one_by(Line::<_, _, R, false>::new(call, self.row_shift)),
@@ -118,12 +118,12 @@ impl Shot {
     pub unsafe fn two<T: Thread, R: Reducer>(
         &self,
         thread: T,
-        seat: Seat,
+        comm: DevComm,
         links: impl Table,
     ) -> Waited {
         // SAFETY: the conditions are the same.
         unsafe {
-            let call = Call::begin(thread, seat, links);
+            let call = Call::begin(thread, comm, links);
             match self.whole {
                 true => self.two_by(Line::<_, _, R, true>::new(call, self.row_shift)),
                 false => self.two_by(Line::<_, _, R, false>::new(call, self.row_shift)),
@@ -149,7 +149,7 @@ impl Shot {
             line.reduce_all(
                 input,
                 first,
-                bytes_of(line.call.seat.rank),
+                bytes_of(line.call.comm.rank),
                 |offset, pack| match line.home {
                     true => line.store(output, offset, bytes, pack),
                     false => line.send(second, offset, pack),
@@ -167,13 +167,13 @@ impl<T: Thread, L: Table, R: Reducer, const WHOLE: bool> Line<T, L, R, WHOLE> {
     /// The last row is this rank's own, which has time to announce the call.
     #[inline(always)]
     unsafe fn new(call: Call<T, L>, row_shift: u32) -> Self {
-        let Call { thread, seat, .. } = call;
-        let next = seat.rank + 1 + (thread.index() >> row_shift);
-        let peer = if next < seat.ranks { next } else { next - seat.ranks };
+        let Call { thread, comm, .. } = call;
+        let next = comm.rank + 1 + (thread.index() >> row_shift);
+        let peer = if next < comm.ranks { next } else { next - comm.ranks };
         let row_bytes = (PACK as u32) << row_shift;
         let (start, step) = (thread.block() * row_bytes, thread.blocks() * row_bytes);
         let column = (thread.index() * PACK as u32) & (row_bytes - 1);
-        let (reducer, home) = (R::new(seat.reduction), peer == seat.rank);
+        let (reducer, home) = (R::new(comm.reduction), peer == comm.rank);
         Self { call, reducer, peer, home, start, step, column, row_bytes }
     }
 
@@ -233,24 +233,24 @@ impl<T: Thread, L: Table, R: Reducer, const WHOLE: bool> Line<T, L, R, WHOLE> {
         bytes: u32,
         sink: impl Fn(u32, Pack),
     ) -> Waited {
-        let Call { thread, seat, .. } = self.call;
+        let Call { thread, comm, .. } = self.call;
         let mut half = 0;
         for start in stride(self.start, bytes, self.step) {
             let offset = start + self.column;
-            let seat_of = |rank: u32| half + rank * self.row_bytes + self.column;
+            let place_of = |rank: u32| half + rank * self.row_bytes + self.column;
             let mut outcome = Ok(());
             if offset < bytes {
                 outcome = self
                     .take(input, first, offset, bytes)
-                    .map(|pack| thread.store_shared(seat_of(self.peer), pack));
+                    .map(|pack| thread.store_shared(place_of(self.peer), pack));
             }
             // Every row's pack is in. The other half, read before this barrier, is free again.
             self.call.agree(0, thread.threads(), outcome)?;
             // A pack has come from this block of every peer, and no other block is waited for.
             thread.admit_next();
             if offset < bytes {
-                let operand = |rank| (thread.load_shared(seat_of(rank)), false);
-                sink(offset, self.reducer.fold(seat.ranks, operand, true));
+                let operand = |rank| (thread.load_shared(place_of(rank)), false);
+                sink(offset, self.reducer.fold(comm.ranks, operand, true));
             }
             half ^= thread.threads() * PACK as u32;
         }

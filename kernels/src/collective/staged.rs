@@ -8,11 +8,11 @@
 //! A slot is written again in the next round. A meeting lies between its reading and that, unless
 //! it is written in the first phase and read in the last, and then rounds take turns on two.
 
-use super::call::{Call, Seat, Waited, stride};
+use super::call::{Call, DevComm, Waited, stride};
 use super::direct::Job;
 use super::meeting::Party;
 use super::reduce::Reducer;
-use super::sweep::{Crew, Sweep};
+use super::sweep::{Sweep, ThreadGroup};
 use super::{Table, Thread};
 
 /// Words in the table of a call: a header for each phase, one for each job, and the addresses.
@@ -78,26 +78,26 @@ impl Staged {
     pub unsafe fn run<T: Thread, R: Reducer>(
         &self,
         thread: T,
-        seat: Seat,
+        comm: DevComm,
         links: impl Table,
         table: impl Table,
     ) -> Waited {
         let (in_block, size) = (thread.index() >> self.party_shift, 1 << self.party_shift);
-        let crew = Crew { member: thread.index() & (size - 1), size };
+        let group = ThreadGroup { member: thread.index() & (size - 1), size };
         let number = in_block * thread.blocks() + thread.block();
-        let party = Party { number, barrier: 1 + in_block, crew };
+        let party = Party { number, barrier: 1 + in_block, group };
         let parties = (thread.threads() >> self.party_shift) * thread.blocks();
         let [first, step] = [number, parties].map(|n| u64::from(n) * u64::from(self.slice_bytes));
         // SAFETY: the caller vouches for the call and the table.
         unsafe {
-            let call = Call::begin(thread, seat, links);
+            let call = Call::begin(thread, comm, links);
             // The pools are free, and all have read the counters.
             call.agree(0, thread.threads(), call.greet(party, self.signature))?;
             // Every block that this one will wait for was at that meeting.
             thread.admit_next();
             call.announce();
 
-            let (reducer, mut tick, mut turn) = (R::new(seat.reduction), 1, 0);
+            let (reducer, mut tick, mut turn) = (R::new(comm.reduction), 1, 0);
             for offset in stride(first, self.chunk_bytes, step) {
                 let slot = u64::from(number * self.party_bytes + turn);
                 for phase in stride(0, self.phases, 1) {
@@ -108,7 +108,7 @@ impl Staged {
                         call.meet(party, tick, true)?;
                     }
                     let phase = Phase::decode(table.word(phase));
-                    self.work(thread, crew, table, phase, [offset, slot], reducer);
+                    self.work(thread, group, table, phase, [offset, slot], reducer);
                 }
                 turn ^= self.turn_bytes;
             }
@@ -122,17 +122,17 @@ impl Staged {
     unsafe fn work<T: Thread>(
         &self,
         thread: T,
-        crew: Crew,
+        group: ThreadGroup,
         table: impl Table,
         Phase { first, jobs, tile_shift }: Phase,
         [offset, slot]: [u64; 2],
         reducer: impl Reducer,
     ) {
-        let (jobs, warps) = (u32::from(jobs), crew.size / T::WARP);
+        let (jobs, warps) = (u32::from(jobs), group.size / T::WARP);
         if jobs == 0 {
             return;
         }
-        let (mut job, mut tile) = (crew.member / T::WARP % jobs, crew.member / T::WARP / jobs);
+        let (mut job, mut tile) = (group.member / T::WARP % jobs, group.member / T::WARP / jobs);
         let (more_jobs, more_tiles) = (warps % jobs, warps / jobs);
         while tile << tile_shift < self.slice_bytes {
             let (header, start) = (u32::from(first) + job, tile << tile_shift);

@@ -47,7 +47,7 @@ pub struct Sweep<A> {
 
 /// One thread's place among those that share a sweep, which are whole warps.
 #[derive(Clone, Copy)]
-pub struct Crew {
+pub struct ThreadGroup {
     /// This thread.
     pub member: u32,
     /// All of them.
@@ -73,10 +73,10 @@ impl<A: Fn(u32) -> Address> Sweep<A> {
     /// # Safety
     /// All ranges are valid. Two are either the same or apart, and nobody else writes them.
     #[inline(always)]
-    pub unsafe fn run<T: Thread>(&self, thread: T, crew: Crew, reducer: impl Reducer) {
+    pub unsafe fn run<T: Thread>(&self, thread: T, group: ThreadGroup, reducer: impl Reducer) {
         let whole = self.whole();
-        by_width!(self.tiles(thread, crew, reducer, whole));
-        let [first, step] = [crew.member, crew.size].map(|threads| u64::from(threads) * PACK);
+        by_width!(self.tiles(thread, group, reducer, whole));
+        let [first, step] = [group.member, group.size].map(|threads| u64::from(threads) * PACK);
         for offset in stride(whole + first, self.bytes, step) {
             self.one_piece(thread, offset, reducer);
         }
@@ -108,13 +108,13 @@ impl<A: Fn(u32) -> Address> Sweep<A> {
     unsafe fn tiles<const WIDTH: usize, T: Thread>(
         &self,
         thread: T,
-        crew: Crew,
+        group: ThreadGroup,
         reducer: impl Reducer,
         end: u64,
     ) {
         let tile = tile_bytes(WIDTH as u32, T::WARP);
-        let first = crew.member / T::WARP * tile + crew.member % T::WARP * PACK as u32;
-        for offset in stride(first.into(), end, u64::from(crew.size / T::WARP * tile)) {
+        let first = group.member / T::WARP * tile + group.member % T::WARP * PACK as u32;
+        for offset in stride(first.into(), end, u64::from(group.size / T::WARP * tile)) {
             self.tile::<WIDTH, T>(thread, reducer, offset, (end - offset).min(tile.into()) as u32);
         }
     }

@@ -5,7 +5,7 @@
 
 use core::num::NonZeroU64;
 
-use super::call::{Seat, Stopped, Waited};
+use super::call::{DevComm, Stopped, Waited};
 use super::{Address, Thread};
 
 /// The word that ends every wait, once it is not zero.
@@ -29,10 +29,10 @@ impl Deadline {
     /// Counts one failed poll of `peer`, and now and then decides whether to give up.
     ///
     /// # Safety
-    /// The seat's watch words and counters are valid.
+    /// The communicator's watch words and counters are valid.
     #[inline(always)]
-    pub unsafe fn check<T: Thread>(&mut self, thread: T, seat: &Seat, peer: u32) -> Waited {
-        let Seat { watch, counters, timeout_ns, rank, .. } = *seat;
+    pub unsafe fn check<T: Thread>(&mut self, thread: T, comm: &DevComm, peer: u32) -> Waited {
+        let DevComm { watch, counters, timeout_ns, rank, .. } = *comm;
         self.polls = self.polls.wrapping_add(1);
         if self.polls.is_multiple_of(T::POLLS_PER_LOOK) {
             // SAFETY: the caller vouches for the addresses.
@@ -75,7 +75,7 @@ unsafe fn look(
 /// Stops this rank for good, and tells the host why. The first cause stands.
 ///
 /// # Safety
-/// `watch` and `counters` are those of `rank`'s seat.
+/// `watch` and `counters` are those of `rank`'s [`DevComm`](super::call::DevComm).
 #[cold]
 #[inline(never)]
 pub unsafe fn give_up(thread: impl Thread, watch: Address, counters: Address, rank: u32, why: u64) {

@@ -43,10 +43,10 @@ pub unsafe extern "ptx-kernel" fn rally(
     outbox: u64,
     rounds: u64,
     serves: u64,
-    patience_ns: u64,
+    timeout_ns: u64,
     report: u64,
 ) {
-    let (deadline, mut start) = (nanoseconds() + patience_ns, 0);
+    let (deadline, mut start) = (nanoseconds() + timeout_ns, 0);
     // SAFETY: the caller vouches for the addresses. The flags guard no other data.
     unsafe {
         for round in 1..rounds + 1 {

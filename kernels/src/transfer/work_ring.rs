@@ -17,7 +17,7 @@ pub const SUM: usize = 32;
 pub const SLOTS: usize = 48;
 
 /// Serves `entries` entries from a ring of `depth` slots, spending at least `work_ns` on each. It
-/// leaves if the doorbell stays silent for `patience_ns`.
+/// leaves if the doorbell stays silent for `timeout_ns`.
 ///
 /// # Safety
 /// `ring` is mapped host memory with `depth` slots, a power of two.
@@ -28,7 +28,7 @@ pub unsafe extern "ptx-kernel" fn serve_ring(
     depth: u64,
     entries: u64,
     work_ns: u64,
-    patience_ns: u64,
+    timeout_ns: u64,
 ) {
     let word = |index: usize| ring + 8 * index as u64;
     let (mut put, mut sum) = (0, 0);
@@ -37,7 +37,7 @@ pub unsafe extern "ptx-kernel" fn serve_ring(
         for get in 0..entries {
             let start = nanoseconds();
             while put <= get {
-                if nanoseconds() > start + patience_ns {
+                if nanoseconds() > start + timeout_ns {
                     return;
                 }
                 // Acquiring the doorbell makes the slots that were written before it visible.

@@ -1,7 +1,7 @@
-//! Seating ranks on GPUs, and running cases on them through a worker.
+//! Placing ranks on GPUs, and running cases on them through a worker.
 
 use anyhow::{Result, ensure};
-use gpulab_p2p::{Case, Cell, Depth, Effort, Fault, Lab, Reading, Seat};
+use gpulab_p2p::{Affinity, Case, Cell, Depth, Effort, Fault, Lab, Reading};
 use gpulab_results::{Row, Source, Status};
 use gpulab_runtime::GpuInfo;
 use gpulab_topology::Topology;
@@ -15,7 +15,7 @@ use crate::session::Session;
 pub struct Bench {
     /// Each rank's GPU.
     pub gpus: Vec<GpuInfo>,
-    pub seats: Vec<Seat>,
+    pub affinities: Vec<Affinity>,
     pub topology: Topology,
 }
 
@@ -48,11 +48,11 @@ impl Bench {
         ensure!(ranks <= 8 * chosen.len(), "at most 8 ranks can share a GPU");
         let gpus: Vec<GpuInfo> = chosen.into_iter().cycle().take(ranks).cloned().collect();
         let topology = crate::node::live(session)?;
-        let seat = |gpu: &GpuInfo| Seat {
+        let affinity = |gpu: &GpuInfo| Affinity {
             gpu: gpu.ordinal,
             cpus: topology.find(&gpu.uuid, &gpu.pci).and_then(|i| topology.numa(i).cpus.clone()),
         };
-        Ok(Self { seats: gpus.iter().map(seat).collect(), gpus, topology })
+        Ok(Self { affinities: gpus.iter().map(affinity).collect(), gpus, topology })
     }
 
     pub fn source(&self) -> Source {
@@ -113,7 +113,7 @@ impl Bench {
         let wanted = cells.iter().filter(|(.., objection)| objection.is_none());
         let wanted = wanted.map(|(case, cell, _)| (case.name.clone(), *cell)).collect();
         let seed = next_seed(session);
-        let job = Job::Measure { seats: self.seats.clone(), cells: wanted, effort, seed };
+        let job = Job::Measure { affinities: self.affinities.clone(), cells: wanted, effort, seed };
         let mut readings = Vec::new();
         let outcome = session.work(&job, &[], |reading| readings.push(reading));
         let mut readings = readings.into_iter();

@@ -23,7 +23,8 @@ impl Bench {
                 break;
             }
             let seed = next_seed(session);
-            let job = Job::Check { seats: self.seats.clone(), pairs: pairs.clone(), seed };
+            let job =
+                Job::Check { affinities: self.affinities.clone(), pairs: pairs.clone(), seed };
             session.work(&job, &[], |check| checks.push(check))?;
             pairs.retain(|&pair| !checks.iter().any(|check| (check.from, check.to) == pair));
             // Ranks that were party to a hang go last, so that one bad GPU does not hide the rest.

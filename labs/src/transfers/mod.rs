@@ -9,7 +9,7 @@ mod verdict;
 
 use anyhow::Result;
 pub use bench::Bench;
-use gpulab_p2p::{Case, Cell, Effort, Fault, Node, Seat};
+use gpulab_p2p::{Affinity, Case, Cell, Effort, Fault, Node};
 pub use options::Options;
 pub use row::faulty;
 
@@ -39,18 +39,18 @@ pub fn named(names: &[&str]) -> Vec<Case> {
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub enum Job {
     /// Replies with a `LinkCheck` for each pair of ranks.
-    Check { seats: Vec<Seat>, pairs: Vec<(usize, usize)>, seed: u64 },
+    Check { affinities: Vec<Affinity>, pairs: Vec<(usize, usize)>, seed: u64 },
     /// Replies with a `Reading` for each cell of the named cases.
-    Measure { seats: Vec<Seat>, cells: Vec<(String, Cell)>, effort: Effort, seed: u64 },
+    Measure { affinities: Vec<Affinity>, cells: Vec<(String, Cell)>, effort: Effort, seed: u64 },
 }
 
 impl crate::worker::Work for Job {
     fn work(self) -> Result<()> {
-        let (Job::Check { seats, seed, .. } | Job::Measure { seats, seed, .. }) = &self;
+        let (Job::Check { affinities, seed, .. } | Job::Measure { affinities, seed, .. }) = &self;
         fastrand::seed(*seed);
         worker::progress("opening the GPUs");
         // Releasing it would wait for any work that is stuck, and the process is about to end anyway.
-        let node = std::mem::ManuallyDrop::new(Node::open(seats)?);
+        let node = std::mem::ManuallyDrop::new(Node::open(affinities)?);
         match self {
             Job::Check { pairs, .. } => {
                 for (from, to) in pairs {

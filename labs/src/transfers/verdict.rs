@@ -68,11 +68,11 @@ impl Bench {
 
     /// Warns of each GPU whose own NUMA node this process may not use.
     pub(super) fn numa_warnings(&self) -> impl Iterator<Item = Finding> {
-        self.seats.iter().filter(|seat| seat.is_remote()).map(|seat| {
+        self.affinities.iter().filter(|affinity| affinity.is_remote()).map(|affinity| {
             let message = format!(
                 "this process may not use the CPUs beside GPU{}, so its host memory is on another \
                  NUMA node; widen the CPU affinity",
-                seat.gpu
+                affinity.gpu
             );
             Finding::new(Severity::Warning, "numa-remote", message)
         })

@@ -39,12 +39,12 @@ fn priced(run: &Run, measured: &[&Row]) -> Option<(Vec<Row>, Credit)> {
     let (node, first) = (run.topology()?, measured[0]);
     let (collective, ranks) = (first.case.parse::<Collective>().ok()?, first.ranks?);
     // The file says neither which ranks shared which GPU, nor what network joined its nodes.
-    let seated = match first.source {
+    let placed = match first.source {
         Source::SharedGpu => node.gpus.len() == 1,
         _ => ranks <= node.gpus.len(),
     };
     let one_node = first.number(Key::Nodes).is_none_or(|nodes| nodes == 1.0);
-    if !seated || !one_node || is_untimed(first) || !(2..=MOST_RANKS).contains(&ranks) {
+    if !placed || !one_node || is_untimed(first) || !(2..=MOST_RANKS).contains(&ranks) {
         return None;
     }
     let root = first

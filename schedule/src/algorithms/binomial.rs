@@ -10,11 +10,12 @@ use crate::schedule::Place::{self, Input, Output};
 use crate::schedule::Schedule;
 
 pub(super) fn build(schedule: &mut Schedule, wiring: &Wiring) {
-    // A seat's parent is itself without its lowest bit, so the smallest subtree is the first child.
-    let edges: Vec<_> = (1..wiring.ranks()).map(|seat| (seat, seat & (seat - 1))).collect();
+    // A position's parent is itself without its lowest bit, so the smallest subtree is the first child.
+    let edges: Vec<_> =
+        (1..wiring.ranks()).map(|position| (position, position & (position - 1))).collect();
     let collective = schedule.collective;
     let root = collective.has_root().then_some(schedule.root);
-    let tree = RootedTree::new(&edges, &wiring.seat(&edges, root));
+    let tree = RootedTree::new(&edges, &wiring.embed(&edges, root));
     if collective == Collective::Reduce {
         // Only the root has an output to keep a running sum in, so children are added all at once.
         return tree.carry(schedule, 0, 0, 0);

@@ -8,6 +8,6 @@ use super::rooted_tree::RootedTree;
 use crate::schedule::Schedule;
 
 pub(super) fn build(schedule: &mut Schedule, wiring: &Wiring) {
-    let edges: Vec<_> = (1..wiring.ranks()).map(|seat| (seat, 0)).collect();
-    RootedTree::new(&edges, &wiring.seat(&edges, None)).carry(schedule, 0, 0, 0);
+    let edges: Vec<_> = (1..wiring.ranks()).map(|position| (position, 0)).collect();
+    RootedTree::new(&edges, &wiring.embed(&edges, None)).carry(schedule, 0, 0, 0);
 }

@@ -16,18 +16,18 @@ pub(super) fn build(schedule: &mut Schedule, wiring: &Wiring) {
     let distances = || (0..n.ilog2()).map(|dimension| 1 << dimension);
     // A guest sits just after its host, so that the parts a corner gathers are consecutive.
     let guests = n - corners;
-    let seat = |corner: usize| corner + corner.min(guests);
-    let cube = (0..corners).flat_map(|c| distances().map(move |d| (seat(c), seat(c ^ d))));
-    let edges: Vec<_> = cube.chain((0..guests).map(|c| (seat(c), seat(c) + 1))).collect();
-    let seated = if reduces { wiring.seat(&edges, None) } else { (0..n).collect() };
+    let position = |corner: usize| corner + corner.min(guests);
+    let cube = (0..corners).flat_map(|c| distances().map(move |d| (position(c), position(c ^ d))));
+    let edges: Vec<_> = cube.chain((0..guests).map(|c| (position(c), position(c) + 1))).collect();
+    let rank_at = if reduces { wiring.embed(&edges, None) } else { (0..n).collect() };
 
     schedule.chunks = if reduces { corners } else { 1 };
     // The first output chunk that a corner is in charge of.
-    let first = |corner| if reduces { corner } else { seat(corner) };
+    let first = |corner| if reduces { corner } else { position(corner) };
     for corner in 0..corners {
-        let rank = seated[seat(corner)];
-        let guest = (corner < guests).then(|| seated[seat(corner) + 1]);
-        let partner = |distance| Place::peer(seated[seat(corner ^ distance)]);
+        let rank = rank_at[position(corner)];
+        let guest = (corner < guests).then(|| rank_at[position(corner) + 1]);
+        let partner = |distance| Place::peer(rank_at[position(corner ^ distance)]);
         // The first of this corner's group of `size`, and of its partner's.
         let groups = |size: usize| (corner / size * size, (corner / size * size) ^ size);
         if let Some(guest) = guest {

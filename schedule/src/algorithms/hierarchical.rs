@@ -12,24 +12,25 @@ use crate::schedule::Schedule;
 
 pub(super) fn build(schedule: &mut Schedule, wiring: &Wiring) {
     let Some(nodes) = wiring.even_nodes() else { return };
-    let (n, seats) = (nodes.len(), nodes[0].len());
+    let (n, per_node) = (nodes.len(), nodes[0].len());
     // A shard is a chunk for each node.
-    schedule.chunks = seats * n;
-    for (node, seat) in iproduct!(0..n, 0..seats) {
-        let mut steps = schedule.lane(nodes[node][seat], 0);
-        let neighbour = |seat: usize| Place::peer(nodes[node][seat]);
-        let others = (1..seats).map(|hops| (seat + hops) % seats);
-        let shard = seat * n;
+    schedule.chunks = per_node * n;
+    for (node, local) in iproduct!(0..n, 0..per_node) {
+        let mut steps = schedule.lane(nodes[node][local], 0);
+        let neighbour = |local: usize| Place::peer(nodes[node][local]);
+        let others = (1..per_node).map(|hops| (local + hops) % per_node);
+        let shard = local * n;
 
         for other in others.clone() {
             steps.wide_step(n, [Input(other * n)], [neighbour(other)]);
         }
-        let contributions = (0..seats).map(|s| if s == seat { Input(shard) } else { neighbour(s) });
+        let contributions =
+            (0..per_node).map(|s| if s == local { Input(shard) } else { neighbour(s) });
         steps.wide_step(n, contributions, [Output(shard)]);
 
         if n > 1 {
             let [previous, next] =
-                [n - 1, 1].map(|hops| Place::peer(nodes[(node + hops) % n][seat]));
+                [n - 1, 1].map(|hops| Place::peer(nodes[(node + hops) % n][local]));
             let chunk = |hops: usize| Output(shard + (node + n - hops) % n);
             steps.step([chunk(1)], [next]);
             for hops in 2..n {
@@ -42,7 +43,7 @@ pub(super) fn build(schedule: &mut Schedule, wiring: &Wiring) {
             steps.step([previous], [chunk(n - 1)]);
         }
 
-        if seats > 1 {
+        if per_node > 1 {
             steps.wide_step(n, [Output(shard)], others.clone().map(neighbour));
         }
         for other in others.rev() {

@@ -13,8 +13,8 @@ pub(super) fn build(schedule: &mut Schedule, wiring: &Wiring) {
     let (n, collective, rings) = (wiring.ranks(), schedule.collective, wiring.rings());
     schedule.chunks = rings.len() * if collective == Collective::AllReduce { n } else { 1 };
     for (lane, ring) in rings.iter().enumerate() {
-        for (seat, &rank) in ring.iter().enumerate() {
-            let behind = |hops: usize| ring[(seat + n - hops) % n];
+        for (position, &rank) in ring.iter().enumerate() {
+            let behind = |hops: usize| ring[(position + n - hops) % n];
             // The chunk that belongs to the rank `hops` behind this one.
             let chunk = |hops| behind(hops) * rings.len() + lane;
             let previous = Peer { rank: behind(1), lane };

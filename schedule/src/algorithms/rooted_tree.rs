@@ -13,13 +13,14 @@ pub(super) struct RootedTree {
 }
 
 impl RootedTree {
-    /// The tree that `edges` make, each from a child's seat to its parent's, with `seated[s]` the
-    /// rank in seat `s`. Children keep the order of their edges.
-    pub fn new(edges: &[(usize, usize)], seated: &[usize]) -> Self {
-        let (mut parent, mut children) = (vec![None; seated.len()], vec![Vec::new(); seated.len()]);
+    /// The tree that `edges` make, each from a child's position to its parent's, with `rank_at[s]` the
+    /// rank in position `s`. Children keep the order of their edges.
+    pub fn new(edges: &[(usize, usize)], rank_at: &[usize]) -> Self {
+        let (mut parent, mut children) =
+            (vec![None; rank_at.len()], vec![Vec::new(); rank_at.len()]);
         for &(below, above) in edges {
-            parent[seated[below]] = Some(seated[above]);
-            children[seated[above]].push(seated[below]);
+            parent[rank_at[below]] = Some(rank_at[above]);
+            children[rank_at[above]].push(rank_at[below]);
         }
         Self { parent, children }
     }

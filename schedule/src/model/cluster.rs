@@ -12,7 +12,7 @@ use crate::algorithms::Wiring;
 
 /// What one GPU has besides its ways to the others.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Seat {
+pub(super) struct Ports {
     pub memory: Option<Leg>,
     /// Into and out of a switch that can reduce.
     pub switch: Vec<Leg>,
@@ -32,7 +32,7 @@ pub struct Cluster {
     pub(super) textbook: bool,
     /// That of the first GPU.
     pub(super) compute_capability: Option<(u32, u32)>,
-    seats: Vec<Seat>,
+    ports: Vec<Ports>,
     /// For each [`Router`], a way for each ordered pair of GPUs.
     ways: [Vec<Way>; 2],
 }
@@ -57,8 +57,9 @@ impl Cluster {
         }
         let reduces = node.multicast() && gpus == cluster.per_node;
         for gpu in 0..gpus {
-            let seat = cluster.seat_on(node, gpu, reduces && setup.transport != Transport::Host)?;
-            cluster.seats.push(seat);
+            let ports =
+                cluster.ports_of(node, gpu, reduces && setup.transport != Transport::Host)?;
+            cluster.ports.push(ports);
         }
         cluster.connect()?;
         Ok(cluster)
@@ -72,9 +73,9 @@ impl Cluster {
         let mut cluster = Self::empty(&setup)?;
         let mut port = |name: &str| cluster.wires.add(name.into(), "link".into(), link_gbs, 1.0);
         let (outward, inward) = (vec![port("to the switch")], vec![port("from the switch")]);
-        let seats = vec![Seat { outward, inward, ..Seat::default() }];
+        let ports = vec![Ports { outward, inward, ..Ports::default() }];
         let ways = [vec![Way::default()], vec![Way::default()]];
-        Ok(Self { seats, ways, textbook: true, ..cluster })
+        Ok(Self { ports, ways, textbook: true, ..cluster })
     }
 
     fn empty(setup: &Setup) -> Result<Self, Error> {
@@ -95,12 +96,12 @@ impl Cluster {
             local: Wiring::full(per_node),
             textbook: false,
             compute_capability: None,
-            seats: Vec::new(),
+            ports: Vec::new(),
             ways: Default::default(),
         })
     }
 
-    fn seat_on(&mut self, node: &Topology, gpu: usize, reduces: bool) -> Result<Seat, Error> {
+    fn ports_of(&mut self, node: &Topology, gpu: usize, reduces: bool) -> Result<Ports, Error> {
         let (this, constants) = (&node.gpus[gpu], self.setup.constants);
         let memory = this.model().map(|model| {
             let (name, kind) = (format!("within GPU{gpu}"), "memory".into());
@@ -113,7 +114,7 @@ impl Cluster {
         let slot = node.host_route(gpu).links.first().copied().filter(|_| self.setup.nodes > 1);
         let outward = self.wires.legs(node, slot, constants.pcie.efficiency)?;
         let inward = self.wires.legs(node, slot.map(Link::reversed), constants.pcie.efficiency)?;
-        Ok(Seat { memory, switch, outward, inward })
+        Ok(Ports { memory, switch, outward, inward })
     }
 
     /// Gives each GPU its card. Neighbours share one if there are fewer cards than GPUs, and a GPU
@@ -124,18 +125,18 @@ impl Cluster {
         }
         let network = self.setup.network.filter(|net| net.nics > 0 && net.gigabits > 0.0);
         let network = network.ok_or(Error::Unsuited("several nodes need a network"))?;
-        let (gpus, efficiency) = (self.seats.len(), self.setup.constants.network.efficiency);
-        let ports = network.nics.min(gpus);
-        let gigabits = network.gigabits * network.nics as f64 / ports as f64;
+        let (gpus, efficiency) = (self.ports.len(), self.setup.constants.network.efficiency);
+        let nics = network.nics.min(gpus);
+        let gigabits = network.gigabits * network.nics as f64 / nics as f64;
         let mut add =
             |name| self.wires.add(name, format!("{gigabits:.0} Gb/s"), gigabits / 8.0, efficiency);
         let both =
             |nic| [format!("NIC{nic} to network"), format!("network to NIC{nic}")].map(&mut add);
-        let cards = (0..ports).map(both).collect_vec();
-        for (gpu, seat) in self.seats.iter_mut().enumerate() {
-            let [outward, inward] = cards[gpu * ports / gpus];
-            seat.outward.push(outward);
-            seat.inward.push(inward);
+        let cards = (0..nics).map(both).collect_vec();
+        for (gpu, ports) in self.ports.iter_mut().enumerate() {
+            let [outward, inward] = cards[gpu * nics / gpus];
+            ports.outward.push(outward);
+            ports.inward.push(inward);
         }
         Ok(())
     }
@@ -162,24 +163,24 @@ impl Cluster {
         let linked = self.ways[Router::Nccl as usize].iter().all(|way| way.nvlink);
         match self.setup.nodes {
             _ if self.textbook => Spread::NONE,
-            1 if linked && self.seats.len() < self.per_node => Spread::SHARED_GPU,
+            1 if linked && self.ports.len() < self.per_node => Spread::SHARED_GPU,
             1 if linked => Spread::NVLINK,
             1 => Spread::PCIE,
             _ => Spread::NETWORK,
         }
     }
 
-    pub(super) fn seat(&self, rank: usize) -> &Seat {
-        &self.seats[self.gpu(rank)]
+    pub(super) fn ports(&self, rank: usize) -> &Ports {
+        &self.ports[self.gpu(rank)]
     }
 
     fn gpu(&self, rank: usize) -> usize {
-        rank % self.per_node % self.seats.len()
+        rank % self.per_node % self.ports.len()
     }
 
     /// The way between the GPUs that two ranks would have if they were on one node.
     pub(super) fn way(&self, router: Router, from: usize, to: usize) -> &Way {
-        &self.ways[router as usize][self.gpu(from) * self.seats.len() + self.gpu(to)]
+        &self.ways[router as usize][self.gpu(from) * self.ports.len() + self.gpu(to)]
     }
 
     /// A leg of `rank`'s node, with its wire numbered among those of all nodes.
@@ -199,7 +200,7 @@ impl Cluster {
             (&way.legs[..], &[][..], way.hop_us)
         } else {
             let hop_us = self.setup.constants.network.hop_us;
-            (&self.seat(from).outward[..], &self.seat(to).inward[..], hop_us)
+            (&self.ports(from).outward[..], &self.ports(to).inward[..], hop_us)
         };
         let near = near.iter().map(move |&leg| self.on_node(from, leg));
         (near.chain(far.iter().map(move |&leg| self.on_node(to, leg))), hop_us)

@@ -190,14 +190,14 @@ impl Cluster {
 
     /// Each GPU sends its buffer to the switch, and then the sum of its own chunk for all to get.
     fn in_switch(&self) -> Result<Vec<Plan>, Error> {
-        if self.seat(0).switch.is_empty() || self.per_node <= 2 {
+        if self.ports(0).switch.is_empty() || self.per_node <= 2 {
             let needs =
                 "reduction in the switch needs over two GPUs on Hopper's NVSwitches or later";
             return Err(Error::Unsuited(needs));
         }
         let mut traffic = Traffic::new(self);
         for rank in 0..self.ranks() {
-            for &leg in &self.seat(rank).switch {
+            for &leg in &self.ports(rank).switch {
                 traffic.carry(self.on_node(rank, leg), 1.0 + 1.0 / self.per_node as f64);
             }
         }

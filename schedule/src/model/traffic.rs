@@ -56,7 +56,7 @@ impl<'a> Traffic<'a> {
 
     /// Reads or writes in `rank`'s own memory.
     pub fn touch(&mut self, rank: usize, bytes: f64) {
-        if let Some(memory) = self.cluster.seat(rank).memory {
+        if let Some(memory) = self.cluster.ports(rank).memory {
             self.carry(self.cluster.on_node(rank, memory), bytes);
         }
     }

@@ -95,7 +95,7 @@ exports! {
             inode: file.metadata().or(Err(CUDA_ERROR_OPERATING_SYSTEM))?.ino(),
             bytes: end - address,
             gpu: gpu as u64,
-            host: crate::nccl::host(),
+            host: crate::host(),
             _rest: [0; 2],
         };
         // SAFETY: the caller's handle is as long as ours.
@@ -107,7 +107,7 @@ exports! {
         let Handle { process, descriptor, inode, bytes, gpu, host, .. } = handle;
         let (own, gpu) = (device::current()?, gpu as usize);
         kernels::may_block("opening another process's memory")?;
-        if process == u64::from(std::process::id()) || host != crate::nccl::host() {
+        if process == u64::from(std::process::id()) || host != crate::host() {
             return broken(CUDA_ERROR_INVALID_CONTEXT, "a handle is for another process of its host");
         }
         // As in a container, or a Slurm task, that is given only its own GPU.

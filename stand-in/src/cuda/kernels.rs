@@ -14,12 +14,12 @@ use super::{Status, broken, lock, memory, nap, transfer};
 /// The made-up time of a load or store over any link.
 const HOP_NS: u64 = 1000;
 
-/// The word and the ticket of every gate that a stream has yet to pass.
+/// The word and the turn of every gate that a stream has yet to pass.
 static GATES: Mutex<Vec<(Words, u64)>> = Mutex::new(Vec::new());
 
 /// Requires that no stream is held at a gate, since the real driver could wait for it for ever.
 pub fn may_block(what: &str) -> Status {
-    if lock(&GATES).iter().any(|(opened, ticket)| opened.load(0) < *ticket) {
+    if lock(&GATES).iter().any(|(opened, turn)| opened.load(0) < *turn) {
         return broken(
             CUDA_ERROR_LAUNCH_TIMEOUT,
             format!("{what} can wait for a gate that is shut"),
@@ -54,12 +54,12 @@ impl Words {
         }
     }
 
-    /// Waits for a word to reach `value`. False if patience runs out first.
-    fn reaches(&self, index: usize, value: u64, patience_ns: u64) -> bool {
+    /// Waits for a word to reach `value`. False at the timeout.
+    fn reaches(&self, index: usize, value: u64, timeout_ns: u64) -> bool {
         let start = Instant::now();
         while self.load(index) < value {
             match start.elapsed() {
-                waited if waited > Duration::from_nanos(patience_ns) => return false,
+                waited if waited > Duration::from_nanos(timeout_ns) => return false,
                 waited if waited > Duration::from_micros(100) => nap(),
                 _ => std::thread::yield_now(),
             }
@@ -99,14 +99,14 @@ fn run(stream: &Stream, kernel: impl Fn() + Send + Sync + 'static) -> Status {
     })
 }
 
-fn gate(stream: &Stream, [opened, ticket, expired, patience]: [u64; 4]) -> Status {
+fn gate(stream: &Stream, [opened, turn, expired, timeout]: [u64; 4]) -> Status {
     let (opened, expired) = (words(stream, opened, 1)?, words(stream, expired, 1)?);
-    lock(&GATES).push((opened, ticket));
+    lock(&GATES).push((opened, turn));
     run(stream, move || {
-        if !opened.reaches(0, ticket, patience) {
+        if !opened.reaches(0, turn, timeout) {
             expired.store(0, 1);
         }
-        lock(&GATES).retain(|&gate| gate != (opened, ticket));
+        lock(&GATES).retain(|&gate| gate != (opened, turn));
     })
 }
 
@@ -139,7 +139,7 @@ fn chase(stream: &Stream, [chain, mask, hops, report]: [u64; 4]) -> Status {
 }
 
 /// Only the first few rounds and the last are played, since each costs two thread switches.
-fn rally(stream: &Stream, [inbox, outbox, rounds, serves, patience, report]: [u64; 6]) -> Status {
+fn rally(stream: &Stream, [inbox, outbox, rounds, serves, timeout, report]: [u64; 6]) -> Status {
     let (inbox, outbox) = (words(stream, inbox, 1)?, words(stream, outbox, 1)?);
     let report = words(stream, report, 2)?;
     run(stream, move || {
@@ -147,7 +147,7 @@ fn rally(stream: &Stream, [inbox, outbox, rounds, serves, patience, report]: [u6
             if serves != 0 {
                 outbox.store(0, round);
             }
-            if !inbox.reaches(0, round, patience) {
+            if !inbox.reaches(0, round, timeout) {
                 return report.store(0, round - 1);
             }
             outbox.store(0, round);
@@ -157,13 +157,13 @@ fn rally(stream: &Stream, [inbox, outbox, rounds, serves, patience, report]: [u6
     })
 }
 
-fn serve_ring(stream: &Stream, [ring, depth, entries, patience]: [u64; 4]) -> Status {
+fn serve_ring(stream: &Stream, [ring, depth, entries, timeout]: [u64; 4]) -> Status {
     use work_ring::{GET, PUT, SLOTS, SUM};
     let ring = words(stream, ring, SLOTS as u64 + depth)?;
     run(stream, move || {
         let mut sum = 0;
         for get in 0..entries {
-            if !ring.reaches(PUT, get + 1, patience) {
+            if !ring.reaches(PUT, get + 1, timeout) {
                 return;
             }
             sum += ring.load(SLOTS + (get % depth) as usize);

@@ -67,11 +67,6 @@ fn is_set(name: &str, value: &str) -> bool {
     std::env::var(name).is_ok_and(|set| set == value)
 }
 
-/// The host that this process plays.
-pub fn host() -> u64 {
-    digest(std::env::var("NCCL_HOSTID").ok())
-}
-
 impl Communicator {
     fn new(
         mesh: &'static Mesh,
@@ -158,7 +153,7 @@ exports! {
         let mesh = Mesh::join(id.0[0] as u16, rank, ranks)?;
         *handle = Communicator::new(mesh, 0, (0..ranks).collect(), rank, gpu);
         // SAFETY: it has just been leaked.
-        let seats = unsafe { &**handle }.share(&digest((host(), gpu)).to_ne_bytes());
+        let seats = unsafe { &**handle }.share(&digest((crate::host(), gpu)).to_ne_bytes());
         let may_share = is_set("NCCL_MULTI_RANK_GPU_ENABLE", "1") && !MACHINE.has(Fault::OldNccl);
         if BTreeSet::from_iter(seats.unwrap_or_default()).len() < ranks && !may_share {
             return refuse(ncclInvalidUsage, "Duplicate GPU detected");

@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use regex::Regex;
 
-use crate::paste::{self, Line};
+use crate::paste::{self, Line, pattern};
 use crate::{Error, GpuModel, Result, Topology};
 
 /// The largest file that is read.
@@ -25,10 +25,6 @@ pub const MAX_FILE_BYTES: u64 = 64 << 20;
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"^[ \t]*(?:GPU\s+[0-9]+:\s|GPU[0-9]+[ \t]+X|<system )|controller.*: NVIDIA")
 });
-
-pub(crate) fn pattern(text: &str) -> Regex {
-    Regex::new(text).expect("the pattern is valid")
-}
 
 /// One of the machines that a text describes.
 #[derive(Clone, Debug, PartialEq)]

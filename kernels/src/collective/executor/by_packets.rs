@@ -4,7 +4,7 @@
 //! follows its own packs through the lane with no barrier. A team is one warp.
 
 use super::{Run, Team};
-use crate::collective::call::{Call, Seat, Waited, stride};
+use crate::collective::call::{Call, DevComm, Waited, stride};
 use crate::collective::program::{self, Hop};
 use crate::collective::reduce::Reducer;
 use crate::collective::sweep::Piece;
@@ -19,15 +19,15 @@ impl Run {
     pub unsafe fn by_packets<T: Thread, R: Reducer>(
         &self,
         thread: T,
-        seat: Seat,
+        comm: DevComm,
         links: impl Table,
     ) -> Waited {
         // SAFETY: the caller vouches for the call and the program.
         unsafe {
-            let call = Call::begin(thread, seat, links);
+            let call = Call::begin(thread, comm, links);
             program::fetch(thread, self.program, self.program_bytes);
             let mut outcome = Ok(());
-            for peer in stride(thread.threads() - 1 - thread.index(), seat.ranks, thread.threads())
+            for peer in stride(thread.threads() - 1 - thread.index(), comm.ranks, thread.threads())
             {
                 if self.readers >> peer & 1 != 0 {
                     outcome = outcome.and(call.wait_for_inbox(peer));
@@ -37,7 +37,7 @@ impl Run {
             call.agree(0, thread.threads(), outcome)?;
             call.announce();
 
-            let reducer = R::new(seat.reduction);
+            let reducer = R::new(comm.reduction);
             match self.team(thread) {
                 None => Ok(()),
                 Some(team) if self.aligned && self.part_bytes.is_multiple_of(PACK) => {
@@ -55,7 +55,7 @@ impl Run {
     unsafe fn hops<T: Thread>(
         &self,
         call: Call<T, impl Table>,
-        Team { lane, stripe, crew, .. }: Team,
+        Team { lane, stripe, group, .. }: Team,
         reducer: impl Reducer,
         piece: impl Fn(u32) -> Piece,
     ) -> Waited {
@@ -63,7 +63,7 @@ impl Run {
         let (thread, part_bytes, chunk_bytes) =
             (call.thread, self.part_bytes as u32, self.chunk_bytes as u32);
         let room = packets::room_for(chunk_bytes);
-        let [first, step] = [stripe * crew.size + crew.member, self.stripes * crew.size]
+        let [first, step] = [stripe * group.size + group.member, self.stripes * group.size]
             .map(|packs| packs * PACK as u32);
         let (mut total, mut result) = (reducer.start([0; 4], true), [0; 4]);
 

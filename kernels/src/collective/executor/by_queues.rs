@@ -8,7 +8,7 @@
 //! the waiting and the telling if the operand is a peer.
 
 use super::{Run, Team};
-use crate::collective::call::{Call, FLAG, Seat, Waited, stride};
+use crate::collective::call::{Call, DevComm, FLAG, Waited, stride};
 use crate::collective::program::{self, Op, Operand};
 use crate::collective::reduce::Reducer;
 use crate::collective::sweep::Sweep;
@@ -39,12 +39,12 @@ impl Run {
     pub unsafe fn by_queues<T: Thread, R: Reducer>(
         &self,
         thread: T,
-        seat: Seat,
+        comm: DevComm,
         links: impl Table,
     ) -> Waited {
         // SAFETY: the caller vouches for the call, and the program for its addresses.
         unsafe {
-            let call = Call::begin(thread, seat, links);
+            let call = Call::begin(thread, comm, links);
             program::fetch(thread, self.program, self.program_bytes);
             // The program is complete, and all have read the counters.
             call.agree(0, thread.threads(), call.alive())?;
@@ -56,7 +56,7 @@ impl Run {
             let mut round = Round { number: 0, offset: u64::from(team.stripe) * slice };
             while round.offset < self.chunk_bytes {
                 for op in stride(team.lane.start, team.lane.end, Op::BYTES) {
-                    self.step(call, team, round, Op::at(thread, op), R::new(seat.reduction))?;
+                    self.step(call, team, round, Op::at(thread, op), R::new(comm.reduction))?;
                 }
                 round = Round {
                     number: round.number + 1,
@@ -77,7 +77,7 @@ impl Run {
         op: Op,
         reducer: impl Reducer,
     ) -> Waited {
-        let (thread, crew, barrier) = (call.thread, team.crew, 1 + team.in_block);
+        let (thread, group, barrier) = (call.thread, team.group, 1 + team.in_block);
         let (sources, operands) =
             (u32::from(op.sources), u32::from(op.sources) + u32::from(op.targets));
         let board = |operand: u32| {
@@ -91,7 +91,7 @@ impl Run {
         // SAFETY: the op vouches for its operands, and they for their addresses.
         unsafe {
             let mut outcome = Ok(());
-            for i in stride(crew.member, operands, crew.size) {
+            for i in stride(group.member, operands, group.size) {
                 let operand = Operand::at(thread, op.operands + i * Operand::BYTES);
                 let address = self.address(operand, team, round, chunk);
                 thread.store_shared(board(i), [address as u32, (address >> 32) as u32, 0, 0]);
@@ -103,7 +103,7 @@ impl Run {
                 }
             }
             // Passes the addresses, and what the pollers acquired, to the whole team.
-            call.agree(barrier, crew.size, outcome)?;
+            call.agree(barrier, group.size, outcome)?;
 
             let address = |i| {
                 let [low, high, ..] = thread.load_shared(board(i));
@@ -119,13 +119,13 @@ impl Run {
                 completes,
                 hinted: false,
             }
-            .run(thread, crew, reducer);
+            .run(thread, group, reducer);
 
             // The whole team's loads and stores come before the flags that cover them, and before
             // the next op's use of the board and the output.
-            thread.sync(barrier, crew.size, true);
+            thread.sync(barrier, group.size, true);
             // The last warp tells, so that the first can go on to poll during its fence.
-            for i in stride(crew.size - 1 - crew.member, operands, crew.size) {
+            for i in stride(group.size - 1 - group.member, operands, group.size) {
                 let operand = Operand::at(thread, op.operands + i * Operand::BYTES);
                 if operand.kind == Operand::PEER && op.marks & Op::POSTS != 0 {
                     let tick = round.message(operand) + 1 + u64::from(i < sources);
@@ -152,8 +152,11 @@ impl Run {
 
 /// Tells every sender to this team that its queue is free. Each thread searches its own ops.
 #[inline(always)]
-unsafe fn free_queues<T: Thread>(call: Call<T, impl Table>, Team { lane, stripe, crew, .. }: Team) {
-    for op in stride(lane.start + crew.member * Op::BYTES, lane.end, crew.size * Op::BYTES) {
+unsafe fn free_queues<T: Thread>(
+    call: Call<T, impl Table>,
+    Team { lane, stripe, group, .. }: Team,
+) {
+    for op in stride(lane.start + group.member * Op::BYTES, lane.end, group.size * Op::BYTES) {
         // SAFETY: the lane vouches for its ops, and they for their operands.
         unsafe {
             let op = Op::at(call.thread, op);

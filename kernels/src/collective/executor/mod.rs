@@ -11,7 +11,7 @@ mod by_packets;
 mod by_queues;
 
 use super::program::Lane;
-use super::sweep::Crew;
+use super::sweep::ThreadGroup;
 use super::{Address, Thread};
 
 /// The most teams in a block when they use queues: each takes one of the hardware's 16 barriers.
@@ -64,7 +64,7 @@ struct Team {
     in_block: u32,
     lane: Lane,
     stripe: u32,
-    crew: Crew,
+    group: ThreadGroup,
 }
 
 impl Run {
@@ -81,12 +81,12 @@ impl Run {
         let stripe = (number * self.per_lane) >> 16;
         // SAFETY: the program starts with every lane.
         let lane = unsafe { Lane::at(thread, (number - stripe * self.lanes) * Lane::BYTES) };
-        let crew = Crew { member: thread.index() & (size - 1), size };
+        let group = ThreadGroup { member: thread.index() & (size - 1), size };
         (in_block < self.teams && stripe < self.stripes).then_some(Team {
             in_block,
             lane,
             stripe,
-            crew,
+            group,
         })
     }
 }

@@ -83,7 +83,7 @@ const SHARE: usize = (SCAN_TILE / SCAN_THREADS) as usize;
 const OWN_SUM: u64 = 1 << 32;
 const FULL_SUM: u64 = 2 << 32;
 /// Polls before a waiting warp ends the kernel: some seconds.
-const PATIENCE: u32 = 1 << 24;
+const TIMEOUT: u32 = 1 << 24;
 
 /// Merrill and Garland's decoupled look-back. One warp publishes its tile's own sum, then adds up
 /// earlier tiles, 32 at a time, until it meets one that knows the full sum up to its end.
@@ -96,7 +96,7 @@ fn look_back(status: Out<u64>, own: u32) -> u32 {
         status.publish(tile, OWN_SUM | u64::from(own));
     }
     let (mut before, mut earlier) = (0, tile.wrapping_sub(1 + warp::lane()));
-    for _ in 0..PATIENCE {
+    for _ in 0..TIMEOUT {
         // Before the first tile, the full sum is zero.
         let seen = status.observe(earlier).unwrap_or(FULL_SUM);
         let full = warp::ballot(seen >= FULL_SUM);

@@ -9,8 +9,8 @@ use gpulab_results::units::{parse_size, size};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::field::{self, List, Variant, list, named};
 use crate::lab::collective::predict;
+use crate::placement::{self, List, Variant, list, named};
 use crate::race::{Across, Settings};
 
 /// The most sizes in one sweep.
@@ -61,7 +61,7 @@ pub struct Args {
     pub stress: Option<usize>,
 
     #[command(flatten, next_help_heading = "Placement")]
-    pub placement: field::Args,
+    pub placement: placement::Args,
     #[command(flatten, next_help_heading = "As in nccl-tests")]
     pub usual: Usual,
     #[command(flatten, next_help_heading = "For --backend model")]

@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::args;
 use crate::exit::Exit;
-use crate::field::{Baseline, Field, Variant};
 use crate::machine;
+use crate::placement::{Baseline, Placement, Variant};
 use crate::race::{self, Case, Harness, Numerics, Outcome, Pace, Registration, Settings};
 use crate::worker::{self, progress, reply};
 
@@ -22,17 +22,17 @@ const NO_WINDOWS: &str = "NCCL made no symmetric window here; NCCL_DEBUG=INFO sa
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Job {
     /// Replies with an [`Entry`] for each variant and case.
-    Heat(Heat),
+    Sweep(Sweep),
     /// Replies with an [`Entry`] for each case: the fastest of all our ways to run it.
-    Tune(Heat),
+    Tune(Sweep),
     /// Replies with each case and its wrong elements, after this many calls of up to its size.
-    Stress(Heat, usize),
+    Stress(Sweep, usize),
 }
 
 /// The part of a race that one process runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Heat {
-    pub field: Field,
+pub struct Sweep {
+    pub placement: Placement,
     /// Any number of ours, or one of NCCL's.
     pub variants: Vec<Variant>,
     pub cases: Vec<Case>,
@@ -97,18 +97,18 @@ impl Entry {
 impl crate::worker::Work for Job {
     fn work(self) -> Result<()> {
         match self {
-            Job::Heat(heat) if heat.variants.iter().any(|v| v.baseline().is_some()) => {
-                heat.race_nccl()?
+            Job::Sweep(sweep) if sweep.variants.iter().any(|v| v.baseline().is_some()) => {
+                sweep.race_nccl()?
             }
-            Job::Heat(heat) => heat.with_one_tuning()?.race_ours()?,
-            Job::Tune(heat) => heat.tune()?,
-            Job::Stress(heat, calls) => heat.with_one_tuning()?.stress(calls)?,
+            Job::Sweep(sweep) => sweep.with_one_tuning()?.race_ours()?,
+            Job::Tune(sweep) => sweep.tune()?,
+            Job::Stress(sweep, calls) => sweep.with_one_tuning()?.stress(calls)?,
         }
         Ok(())
     }
 }
 
-impl Heat {
+impl Sweep {
     /// The kind of buffers that was asked for.
     pub fn kind_of_buffers(&self) -> args::Buffers {
         args::Buffers::of(self.settings.registered)
@@ -124,8 +124,8 @@ impl Heat {
 
     /// In a job only rank 0 reads a tuning, and all follow it.
     fn with_one_tuning(mut self) -> Result<Self> {
-        if let Some(ticket) = self.field.ticket() {
-            self.tuned = ticket.join()?.share(&self.tuned)?.swap_remove(0);
+        if let Some(rendezvous) = self.placement.rendezvous() {
+            self.tuned = rendezvous.join()?.share(&self.tuned)?.swap_remove(0);
         }
         Ok(self)
     }
@@ -136,14 +136,14 @@ impl Heat {
     }
 
     fn most_bytes(&self) -> usize {
-        self.cases.iter().map(|case| case.bytes(self.field.ranks)).max().unwrap_or(0)
+        self.cases.iter().map(|case| case.bytes(self.placement.ranks)).max().unwrap_or(0)
     }
 
     /// Our communicator, unless buffers of `bytes` would exhaust the host: it kills, not refuses.
     fn communicator(&self, bytes: usize) -> Result<Communicator> {
-        if let (true, Some(free)) = (self.field.gpus.is_empty(), machine::free_memory()) {
+        if let (true, Some(free)) = (self.placement.gpus.is_empty(), machine::free_memory()) {
             // Each rank has an input and an output, and the check keeps two answers.
-            let needed = (2 * self.field.ranks + 2).saturating_mul(bytes);
+            let needed = (2 * self.placement.ranks + 2).saturating_mul(bytes);
             let [needed_mib, free_mib] = [needed, free].map(|bytes| bytes >> 20);
             ensure!(
                 needed <= free,
@@ -152,7 +152,7 @@ impl Heat {
             );
         }
         progress("setting up");
-        self.field.communicator()
+        self.placement.communicator()
     }
 
     fn harness(&self) -> Result<(Communicator, Harness)> {
@@ -198,7 +198,7 @@ impl Heat {
 
     fn race_nccl(&self) -> Result<()> {
         progress("starting NCCL");
-        let mut communicator = Communicator::new(self.field.config()?)?;
+        let mut communicator = Communicator::new(self.placement.config()?)?;
         // SAFETY: it is never dropped.
         let (harness, registered) = unsafe {
             Harness::for_nccl(&mut communicator, self.buffers, self.most_bytes(), self.settings)
@@ -233,7 +233,7 @@ impl Heat {
         progress(format!(
             "{} by {variant}, {}",
             case.collective,
-            size(case.bytes(self.field.ranks) as u64)
+            size(case.bytes(self.placement.ranks) as u64)
         ));
         let mut run = || -> Result<Entry, Error> {
             let choice = harness.choice(plan, case)?;
@@ -272,7 +272,7 @@ impl Heat {
                 progress(format!(
                     "tuning {}, {}",
                     case.collective,
-                    size(case.bytes(self.field.ranks) as u64)
+                    size(case.bytes(self.placement.ranks) as u64)
                 ));
                 let (choice, outcome) = tuner.best(&mut communicator, &harness, case)?;
                 reply(&Entry {

@@ -1,11 +1,11 @@
 //! `gpulab collective`: our algorithms beside NCCL, with every result checked.
 
 mod args;
+mod cases;
 mod job;
 mod nccl_tests;
 mod pace;
 pub mod predict;
-mod programme;
 mod race;
 mod studies;
 mod tables;
@@ -20,13 +20,12 @@ use itertools::Itertools;
 pub use job::Job;
 
 use self::args::Format;
-use self::job::Heat;
-use self::programme::{cases, count, variants};
+use self::cases::{cases, count, variants};
+use self::job::Sweep;
 use self::race::Race;
-use self::tables::Sweep;
+use self::tables::Series;
 use self::tuning::Tuning;
-pub use crate::field::nccl;
-use crate::field::{self, Backend, Field, Variant};
+use crate::placement::{self, Backend, Placement, Variant, nccl};
 use crate::race::Registration;
 use crate::schedule_file;
 use crate::session::Session;
@@ -65,83 +64,86 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
         // A bad path is refused even where NCCL would not have raced.
         nccl::locate(session)?;
     }
-    let placement = field::Args { first_gpus: args.usual.ngpus, ..args.placement.clone() };
-    let field =
-        Field::new(&placement, schedule.as_ref().map(|schedule| schedule.ranks.len()), session)?;
+    let placement = placement::Args { first_gpus: args.usual.ngpus, ..args.placement.clone() };
+    let placement = Placement::new(
+        &placement,
+        schedule.as_ref().map(|schedule| schedule.ranks.len()),
+        session,
+    )?;
     let mut settings = args.settings()?;
-    if field.is_time_sliced() {
+    if placement.is_time_sliced() {
         // Every wait costs a turn on the GPU, and there is no time worth measuring.
         settings.calls = settings.calls.or(Some(2));
     }
-    let mut heat = Heat {
-        variants: variants(args, schedule, &field),
-        cases: cases(args, &field)?,
+    let mut sweep = Sweep {
+        variants: variants(args, schedule, &placement),
+        cases: cases(args, &placement)?,
         settings,
         method: args.method,
         tuned: Vec::new(),
         buffers: Registration::None,
         numerics: args.numerics,
-        field,
+        placement,
     };
     if args.format != Format::NcclTests {
-        session.say(heat.field.describe());
+        session.say(sweep.placement.describe());
     }
     let tuning_path = args.tuning.clone().or_else(tuning::usual_path);
     if args.tune {
-        return tuning::run(&heat, &tuning_path.context("name a file with --tuning")?, session);
+        return tuning::run(&sweep, &tuning_path.context("name a file with --tuning")?, session);
     }
     if let Some(path) =
-        tuning_path.filter(|_| heat.variants.contains(&Variant::Auto) && heat.field.leads())
+        tuning_path.filter(|_| sweep.variants.contains(&Variant::Auto) && sweep.placement.leads())
     {
         ensure!(
             args.tuning.is_none() || path.exists(),
             "there is no tuning in {}; make it with --tune",
             path.display()
         );
-        heat.tuned = Tuning::load(&path)?.rules_for(&heat);
-        if !heat.tuned.is_empty() && args.format != Format::NcclTests {
+        sweep.tuned = Tuning::load(&path)?.rules_for(&sweep);
+        if !sweep.tuned.is_empty() && args.format != Format::NcclTests {
             session.say(format_args!("`auto` follows the tuning in {}.", path.display()));
         }
     }
     if let Some(calls) = args.stress {
-        heat.variants.retain(|variant| variant.baseline().is_none());
-        ensure!(!heat.variants.is_empty(), "--stress checks our algorithms; name one with --algo");
-        return studies::stress(&heat, calls, session);
+        sweep.variants.retain(|variant| variant.baseline().is_none());
+        ensure!(!sweep.variants.is_empty(), "--stress checks our algorithms; name one with --algo");
+        return studies::stress(&sweep, calls, session);
     }
 
     let mut race = Race::new(
-        heat,
+        sweep,
         args.usual.local_register,
         args.algo.as_ref().is_some_and(|algo| algo.named),
     );
     let outcome = race.run(session);
-    session.document.results.extend(race.entries.iter().map(|entry| race::row(entry, &race.heat)));
+    session.document.results.extend(race.entries.iter().map(|entry| race::row(entry, &race.sweep)));
     show(&race, args, session);
     pace::report(&race, args.format, session);
     outcome
 }
 
 fn show(race: &Race, args: &Args, session: &Session) {
-    let Race { heat, entries, .. } = race;
-    let remarks = tables::remarks(entries, heat.field.ranks);
+    let Race { sweep, entries, .. } = race;
+    let remarks = tables::remarks(entries, sweep.placement.ranks);
     if args.format == Format::NcclTests {
-        session.say(nccl_tests::render(entries, heat).trim_end());
+        session.say(nccl_tests::render(entries, sweep).trim_end());
         return remarks.iter().for_each(|remark| session.say(format_args!("# {remark}")));
     }
     // Times that count turns on a GPU name no winner.
-    let compares = !heat.field.is_time_sliced();
+    let compares = !sweep.placement.is_time_sliced();
     if entries.iter().any(|entry| entry.time_us().is_some()) {
         if let Some(nccl) = session.document.machine.nccl.as_ref().filter(|_| compares) {
             session.say(format_args!(
                 "Ratios are NCCL {}'s time over ours, both on {} buffers. Below 1 is a loss.",
                 nccl.version,
-                heat.kind_of_buffers()
+                sweep.kind_of_buffers()
             ));
         }
-        let checked = if heat.settings.check { "every element checked" } else { "NOT CHECKED" };
+        let checked = if sweep.settings.check { "every element checked" } else { "NOT CHECKED" };
         let whose = ["rank 0", "the ranks' mean", "the fastest rank", "the slowest rank"]
-            [heat.settings.across as usize];
-        let samples = match heat.settings.samples {
+            [sweep.settings.across as usize];
+        let samples = match sweep.settings.samples {
             1 => "single samples".into(),
             samples => format!("medians of {samples} samples"),
         };
@@ -150,18 +152,18 @@ fn show(race: &Race, args: &Args, session: &Session) {
     if entries.iter().any(|entry| entry.numerics.is_some()) {
         studies::show_numerics(entries, session);
     }
-    for sweep in Sweep::all(entries, heat).iter().filter(|_| !args.numerics) {
+    for series in Series::all(entries, sweep).iter().filter(|_| !args.numerics) {
         let parts = match args.format {
-            Format::Long if compares => [Some(sweep.long()), None],
+            Format::Long if compares => [Some(series.long()), None],
             _ => [
-                Some(sweep.times()).filter(|times| !times.is_empty()),
-                sweep.summary().filter(|_| compares),
+                Some(series.times()).filter(|times| !times.is_empty()),
+                series.summary().filter(|_| compares),
             ],
         };
         if parts[0].is_some() {
             session.say(format_args!(
                 "\n{}\n{}",
-                sweep.title(),
+                series.title(),
                 parts.iter().flatten().join("\n\n")
             ));
         }

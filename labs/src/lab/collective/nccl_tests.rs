@@ -5,18 +5,18 @@ use std::fmt::Write;
 use gpulab_collectives::Collective;
 use itertools::Itertools;
 
-use super::job::{Entry, Finish, Heat};
+use super::job::{Entry, Finish, Sweep};
 use crate::race::{Case, Outcome};
 
 /// One whole run's output for each collective and variant.
-pub fn render(entries: &[Entry], heat: &Heat) -> String {
+pub fn render(entries: &[Entry], sweep: &Sweep) -> String {
     let ran = entries.iter().filter(|entry| matches!(entry.finish, Finish::Ran(_))).collect_vec();
     let key = |entry: &Entry| (entry.case.collective, entry.variant.clone());
     let mut runs = ran.iter().copied().into_group_map_by(|entry| key(entry));
     let mut text = String::new();
     for key in ran.iter().map(|entry| key(entry)).unique() {
         // Writing to a string cannot fail.
-        _ = run(&mut text, &key, &runs.remove(&key).unwrap_or_default(), heat);
+        _ = run(&mut text, &key, &runs.remove(&key).unwrap_or_default(), sweep);
     }
     text
 }
@@ -25,40 +25,40 @@ fn run(
     out: &mut String,
     (collective, variant): &(Collective, String),
     entries: &[&Entry],
-    heat: &Heat,
+    sweep: &Sweep,
 ) -> std::fmt::Result {
-    let Heat { field, settings, .. } = heat;
+    let Sweep { placement, settings, .. } = sweep;
     let program = match collective {
         Collective::AllToAll => "alltoall".into(),
         Collective::SendRecv => "sendrecv".into(),
         _ => collective.to_string().replace('-', "_"),
     };
-    let sizes = entries.iter().map(|entry| entry.case.bytes(field.ranks));
+    let sizes = entries.iter().map(|entry| entry.case.bytes(placement.ranks));
     let (least, most) = sizes.minmax().into_option().unwrap_or_default();
     writeln!(
         out,
         "# gpulab {} variant {variant} source {}",
         env!("CARGO_PKG_VERSION"),
-        field.source()
+        placement.source()
     )?;
     writeln!(out, "# Collective test starting: {program}_perf")?;
     writeln!(
         out,
         "# nThread {} nGpus 1 minBytes {least} maxBytes {most} warmup iters: {} agg iters: 1 validation: {} graph: {}",
-        if field.crew.is_some() { 1 } else { field.ranks },
+        if placement.world.is_some() { 1 } else { placement.ranks },
         settings.warm_ups,
         u8::from(settings.check),
-        if settings.graph && !field.gpus.is_empty() { settings.samples } else { 0 },
+        if settings.graph && !placement.gpus.is_empty() { settings.samples } else { 0 },
     )?;
     writeln!(out, "#\n# Using devices")?;
-    for rank in 0..field.ranks {
-        let (device, address, name) = match field.gpus.get(rank) {
+    for rank in 0..placement.ranks {
+        let (device, address, name) = match placement.gpus.get(rank) {
             Some(gpu) => {
                 (gpu.ordinal, gpu.pci.split('.').next().unwrap_or_default(), gpu.name.as_str())
             }
             None => (0, "0000:00:00", "CPU thread"),
         };
-        let member = field.crew.as_ref().map(|crew| &crew.roster.members[rank]);
+        let member = placement.world.as_ref().map(|world| &world.roster.members[rank]);
         let (pid, host) = member.map_or((std::process::id(), "localhost"), |it| (it.pid, &it.host));
         writeln!(
             out,
@@ -84,7 +84,7 @@ fn run(
         .map(|entry| (entry.case, &entry.finish))
         .collect::<std::collections::HashMap<_, _>>();
     for case in entries.iter().map(|entry| Case { in_place: false, ..entry.case }).unique() {
-        let bytes = case.bytes(field.ranks);
+        let bytes = case.bytes(placement.ranks);
         let reduces = collective.reduces() || *collective == Collective::SendRecv;
         let operator = if reduces { case.operator.to_string() } else { "none".into() };
         let root = if collective.has_root() { case.root as i64 } else { -1 };
@@ -99,7 +99,7 @@ fn run(
             let (time, rate, wrong) = match by_case.get(&Case { in_place, ..case }) {
                 Some(Finish::Ran(Outcome::Timed(timing))) => {
                     let rate = timing.gb_per_s(bytes as u64);
-                    bus_rates.push(rate * collective.bus_factor(field.ranks));
+                    bus_rates.push(rate * collective.bus_factor(placement.ranks));
                     (timing.median_us, rate, settings.check.then_some(0))
                 }
                 Some(Finish::Ran(Outcome::Wrong(count))) => {
@@ -109,7 +109,7 @@ fn run(
                 _ => (0.0, 0.0, None),
             };
             let (bus, wrong) = (
-                rate * collective.bus_factor(field.ranks),
+                rate * collective.bus_factor(placement.ranks),
                 wrong.map_or("N/A".into(), |n| n.to_string()),
             );
             write!(

@@ -20,8 +20,8 @@ pub fn slowest(entry: &Entry) -> Option<usize> {
 
 /// Names the rank that was slowest most often, and any straggler.
 pub fn report(race: &Race, format: Format, session: &mut Session) {
-    let field = &race.heat.field;
-    if field.crew.is_none() {
+    let placement = &race.sweep.placement;
+    if placement.world.is_none() {
         return;
     }
     let timed = race.entries.iter().filter(|entry| entry.time_us().is_some());
@@ -33,7 +33,7 @@ pub fn report(race: &Race, format: Format, session: &mut Session) {
         (if format == Format::NcclTests { "# " } else { "\n" }, timed.clone().count());
     session.say(format_args!(
         "{start}The slowest was {}, in {count} of {cases} cases.",
-        field.whereabouts(rank)
+        placement.whereabouts(rank)
     ));
 
     // Around a root, some ranks have more to do than others.
@@ -42,7 +42,7 @@ pub fn report(race: &Race, format: Format, session: &mut Session) {
         .collect_vec();
     let means = |time: fn(&Pace) -> f64| {
         let total = |rank: usize| alike.iter().map(|entry| time(&entry.paces[rank])).sum::<f64>();
-        (0..field.ranks).map(|rank| total(rank) / alike.len().max(1) as f64).collect_vec()
+        (0..placement.ranks).map(|rank| total(rank) / alike.len().max(1) as f64).collect_vec()
     };
     let alone = means(|pace| pace.alone_us);
     let lags = alone
@@ -50,9 +50,9 @@ pub fn report(race: &Race, format: Format, session: &mut Session) {
         .minmax()
         .into_option()
         .is_some_and(|(least, most)| most - least > LEAST_LAG_US)
-        && alike.len() * race.heat.settings.samples >= LEAST_SAMPLES;
-    let straggler = field
+        && alike.len() * race.sweep.settings.samples >= LEAST_SAMPLES;
+    let straggler = placement
         .straggler("a call", &means(|pace| pace.call_us))
-        .or_else(|| field.straggler("its own work between calls", &alone).filter(|_| lags));
+        .or_else(|| placement.straggler("its own work between calls", &alone).filter(|_| lags));
     straggler.into_iter().for_each(|finding| session.find(finding));
 }

@@ -10,18 +10,18 @@ use itertools::{Either, Itertools};
 use serde_json::Value;
 
 use super::args::Buffers;
-use super::job::{Entry, Finish, Heat, Job};
+use super::job::{Entry, Finish, Job, Sweep};
 use super::{pace, tables};
 use crate::exit::Exit;
-use crate::field::nccl::{self, Library};
-use crate::field::{Baseline, Environment, Variant};
+use crate::placement::nccl::{self, Library};
+use crate::placement::{Baseline, Environment, Variant};
 use crate::race::{Case, Outcome};
 use crate::session::Session;
 
 /// A race, and its entries so far.
 pub struct Race {
     /// All of it, as if one process could run it.
-    pub heat: Heat,
+    pub sweep: Sweep,
     /// nccl-tests' `-R`.
     pub register: u8,
     /// Whether the variants were named, so that a missing baseline is an error.
@@ -30,36 +30,36 @@ pub struct Race {
 }
 
 impl Race {
-    pub fn new(heat: Heat, register: u8, insist: bool) -> Self {
-        Self { heat, register, insist, entries: Vec::new() }
+    pub fn new(sweep: Sweep, register: u8, insist: bool) -> Self {
+        Self { sweep, register, insist, entries: Vec::new() }
     }
 
     /// Runs every variant. Whatever was measured before a failure is kept.
     pub fn run(&mut self, session: &mut Session) -> Result<()> {
-        let variants = self.heat.variants.clone();
+        let variants = self.sweep.variants.clone();
         for variant in variants.iter().filter(|_| self.insist) {
-            for &case in self.heat.cases.iter().filter(|case| !variant.suits(case.collective)) {
+            for &case in self.sweep.cases.iter().filter(|case| !variant.suits(case.collective)) {
                 let why = format!("it has no form for {}", case.collective);
                 self.entries.push(Entry::new(variant, case, Finish::Skipped(why)));
             }
         }
-        let entered = variants.into_iter().filter(|it| self.heat.cases_of(it).next().is_some());
+        let entered = variants.into_iter().filter(|it| self.sweep.cases_of(it).next().is_some());
         let (baselines, ours): (Vec<_>, Vec<_>) = entered.partition_map(|variant| {
             variant.baseline().map_or(Either::Right(variant), Either::Left)
         });
         let only_nccl = ours.is_empty() && !baselines.is_empty();
         if !ours.is_empty() {
-            let job = Job::Heat(Heat { variants: ours, ..self.heat.clone() });
-            self.heat
-                .field
-                .work(session, self.heat.needs(), &job, |entry| self.entries.push(entry))?;
+            let job = Job::Sweep(Sweep { variants: ours, ..self.sweep.clone() });
+            self.sweep
+                .placement
+                .work(session, self.sweep.needs(), &job, |entry| self.entries.push(entry))?;
         }
         if !baselines.is_empty() {
             self.run_baselines(session, &baselines)?;
         }
         if self.entries.iter().all(|entry| matches!(entry.finish, Finish::Skipped(_))) {
             let exit = if only_nccl { Exit::Hardware } else { Exit::Usage };
-            let why = tables::remarks(&self.entries, self.heat.field.ranks).join("; ");
+            let why = tables::remarks(&self.entries, self.sweep.placement.ranks).join("; ");
             return Err(exit.because(format!("nothing was measured: {why}; try --algo auto")));
         }
         Ok(())
@@ -68,7 +68,7 @@ impl Race {
     /// An NCCL that is absent, or lacks what a baseline needs, is skipped. One that fails is an
     /// error, which waits until the other baselines have had their turn.
     fn run_baselines(&mut self, session: &mut Session, baselines: &[Baseline]) -> Result<()> {
-        let library = match nccl::for_race(session, &self.heat.field)? {
+        let library = match nccl::for_race(session, &self.sweep.placement)? {
             Ok(library) => library,
             Err(why) => {
                 baselines.iter().for_each(|&it| self.skip(it, |_| Some(why.clone())));
@@ -77,7 +77,7 @@ impl Race {
         };
         let mut outcome = Ok(());
         for &baseline in baselines {
-            let refusal = library.refusal(baseline, &self.heat.field);
+            let refusal = library.refusal(baseline, &self.sweep.placement);
             self.skip(baseline, |case| refusal.clone().or(library.case_refusal(baseline, case)));
             match self.run_nccl(session, &library, baseline) {
                 Ok(()) => {}
@@ -86,7 +86,7 @@ impl Race {
                 }
                 Err(error) if Exit::of(&error) == Exit::Interrupted => return Err(error),
                 // Other processes may not have failed here, so the job is out of step.
-                Err(error) if self.heat.field.crew.is_some() => return Err(error),
+                Err(error) if self.sweep.placement.world.is_some() => return Err(error),
                 Err(error) => {
                     outcome = outcome.and(Err(error).context(format!("{baseline} failed")))
                 }
@@ -100,7 +100,7 @@ impl Race {
         let (variant, name) = (Variant::Nccl(baseline), baseline.to_string());
         let entered = self.entries.iter().filter(|entry| entry.variant == name);
         let done: HashSet<Case> = entered.map(|entry| entry.case).collect();
-        self.heat.cases_of(&variant).filter(|case| !done.contains(case)).collect()
+        self.sweep.cases_of(&variant).filter(|case| !done.contains(case)).collect()
     }
 
     /// Skips each of those for which there is a reason.
@@ -121,16 +121,19 @@ impl Race {
         if cases.is_empty() {
             return Ok(());
         }
-        let register = self.register.max(self.heat.settings.registered.into());
-        let job = Job::Heat(Heat {
+        let register = self.register.max(self.sweep.settings.registered.into());
+        let job = Job::Sweep(Sweep {
             variants: vec![Variant::Nccl(baseline)],
-            buffers: nccl::buffers(baseline, register, &self.heat.field),
+            buffers: nccl::buffers(baseline, register, &self.sweep.placement),
             cases,
-            ..self.heat.clone()
+            ..self.sweep.clone()
         });
-        for settings in nccl::settings(baseline, &self.heat.field) {
-            let environment =
-                Environment::with_nccl(library, settings.clone(), self.heat.field.ticket())?;
+        for settings in nccl::settings(baseline, &self.sweep.placement) {
+            let environment = Environment::with_nccl(
+                library,
+                settings.clone(),
+                self.sweep.placement.rendezvous(),
+            )?;
             session.work(&job, &environment.variables(), |mut entry: Entry| {
                 entry.settings = settings
                     .iter()
@@ -157,30 +160,30 @@ impl Race {
 }
 
 /// The kind of buffers that an entry ran on, or would have.
-pub fn buffers(entry: &Entry, heat: &Heat) -> Buffers {
+pub fn buffers(entry: &Entry, sweep: &Sweep) -> Buffers {
     let by_nature = entry.variant.parse() == Ok(Baseline::NcclSymmetric);
-    Buffers::of(entry.registered.unwrap_or(by_nature || heat.settings.registered))
+    Buffers::of(entry.registered.unwrap_or(by_nature || sweep.settings.registered))
 }
 
 /// An entry as a row of results.
-pub fn row(entry: &Entry, heat: &Heat) -> Row {
-    let (case, field) = (entry.case, &heat.field);
-    let bytes = case.bytes(field.ranks) as u64;
-    let row = Row::new("collective", case.collective, &entry.variant, field.source());
-    let mut row = field
+pub fn row(entry: &Entry, sweep: &Sweep) -> Row {
+    let (case, placement) = (entry.case, &sweep.placement);
+    let bytes = case.bytes(placement.ranks) as u64;
+    let row = Row::new("collective", case.collective, &entry.variant, placement.source());
+    let mut row = placement
         .label(Row { bytes: Some(bytes), ..row })
         .with(Key::InPlace, case.in_place)
         .with(Key::Type, case.data_type.to_string())
         .with(Key::Count, case.count)
-        .with(Key::Buffers, buffers(entry, heat).to_string());
-    let on_gpus = !field.gpus.is_empty();
+        .with(Key::Buffers, buffers(entry, sweep).to_string());
+    let on_gpus = !placement.gpus.is_empty();
     let by_nccl = match entry.choice {
         Some(choice) => {
             choice.method == Method::Nccl && choice.algorithm != Some(Algorithm::Hierarchical)
         }
         None => {
             on_gpus
-                && field.transport != Transport::Host
+                && placement.transport != Transport::Host
                 && entry.variant.parse::<Baseline>().is_ok()
         }
     };
@@ -203,15 +206,15 @@ pub fn row(entry: &Entry, heat: &Heat) -> Row {
             let algorithm = timing.gb_per_s(bytes);
             let row = row
                 .timed(*timing)
-                .valued(algorithm * case.collective.bus_factor(field.ranks), "GB/s");
-            let mut row = Row { ceiling: field.link_ceiling(), ..row };
-            if let Some(rank) = pace::slowest(entry).filter(|_| field.crew.is_some()) {
+                .valued(algorithm * case.collective.bus_factor(placement.ranks), "GB/s");
+            let mut row = Row { ceiling: placement.link_ceiling(), ..row };
+            if let Some(rank) = pace::slowest(entry).filter(|_| placement.world.is_some()) {
                 let times = entry.paces.iter().map(|pace| pace.call_us).collect_vec();
                 row = row.with(Key::SlowestRank, rank).with(Key::RankTimesUs, times);
             }
             row.with(Key::Algbw, algorithm)
-                .with(Key::Checked, heat.settings.check)
-                .with(Key::Graph, on_gpus && heat.settings.graph)
+                .with(Key::Checked, sweep.settings.check)
+                .with(Key::Graph, on_gpus && sweep.settings.graph)
         }
         Finish::Ran(Outcome::Wrong(count)) => {
             row.failed(Status::Wrong, format!("{count} elements were wrong"))

@@ -5,7 +5,7 @@ use gpulab_results::units::{figure, size};
 use gpulab_results::{Key, Row, Status, table};
 use itertools::Itertools;
 
-use super::job::{Entry, Heat, Job};
+use super::job::{Entry, Job, Sweep};
 use crate::race::Case;
 use crate::session::Session;
 
@@ -41,19 +41,21 @@ pub fn show_numerics(entries: &[Entry], session: &Session) {
     ));
 }
 
-/// Makes `calls` mixed calls for each of the heat's cases.
-pub fn stress(heat: &Heat, calls: usize, session: &mut Session) -> Result<()> {
-    let (voice, field, mut rows) = (session.voice(), &heat.field, Vec::new());
-    let job = Job::Stress(heat.clone(), calls);
-    let outcome = field.work(session, heat.needs(), &job, |(case, wrong): (Case, u64)| {
-        let (bytes, Case { data_type, operator, .. }) = (case.bytes(field.ranks) as u64, case);
+/// Makes `calls` mixed calls for each of the sweep's cases.
+pub fn stress(sweep: &Sweep, calls: usize, session: &mut Session) -> Result<()> {
+    let (voice, placement, mut rows) = (session.voice(), &sweep.placement, Vec::new());
+    let job = Job::Stress(sweep.clone(), calls);
+    let outcome = placement.work(session, sweep.needs(), &job, |(case, wrong): (Case, u64)| {
+        let (bytes, Case { data_type, operator, .. }) = (case.bytes(placement.ranks) as u64, case);
         voice.say(format_args!(
             "{calls} mixed calls of up to {}, {data_type} {operator}: {wrong} elements wrong",
             size(bytes)
         ));
-        let row = Row::new("collective", "stress", heat.variants.iter().join(","), field.source());
         let row =
-            field.label(Row { bytes: Some(bytes), ..row }).with(Key::Type, data_type.to_string());
+            Row::new("collective", "stress", sweep.variants.iter().join(","), placement.source());
+        let row = placement
+            .label(Row { bytes: Some(bytes), ..row })
+            .with(Key::Type, data_type.to_string());
         rows.push(match wrong {
             0 => row.valued(calls as f64, "calls"),
             _ => row.failed(Status::Wrong, format!("{wrong} elements were wrong")),

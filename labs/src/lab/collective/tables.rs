@@ -5,31 +5,31 @@ use gpulab_results::units::{figure, size};
 use gpulab_runtime::Timing;
 use itertools::Itertools;
 
-use super::job::{Entry, Finish, Heat};
+use super::job::{Entry, Finish, Sweep};
 use super::race::buffers;
-use crate::field::Baseline;
+use crate::placement::Baseline;
 use crate::race::{Case, Outcome};
 
 /// The width that a table may take.
 const COLUMNS: usize = 100;
 
 /// The entries that differ only in variant and size.
-pub struct Sweep<'a> {
+pub struct Series<'a> {
     pub like: Case,
     ranks: usize,
-    heat: &'a Heat,
+    sweep: &'a Sweep,
     entries: Vec<&'a Entry>,
 }
 
-impl<'a> Sweep<'a> {
+impl<'a> Series<'a> {
     /// Sorts entries into sweeps, in the order that the cases were asked for.
-    pub fn all(entries: &'a [Entry], heat: &'a Heat) -> Vec<Self> {
-        let (cases, ranks) = (&heat.cases, heat.field.ranks);
+    pub fn all(entries: &'a [Entry], sweep: &'a Sweep) -> Vec<Self> {
+        let (cases, ranks) = (&sweep.cases, sweep.placement.ranks);
         let like = |case: &Case| Case { count: 0, ..*case };
         let mut sweeps = entries.iter().into_group_map_by(|entry| like(&entry.case));
         let order = cases.iter().chain(entries.iter().map(|entry| &entry.case)).map(like);
         order
-            .filter_map(|like| Some(Self { like, ranks, heat, entries: sweeps.remove(&like)? }))
+            .filter_map(|like| Some(Self { like, ranks, sweep, entries: sweeps.remove(&like)? }))
             .collect()
     }
 
@@ -45,7 +45,7 @@ impl<'a> Sweep<'a> {
 
     /// Whether an entry may be in a ratio, which is only ever of buffers of one kind.
     fn compares(&self, entry: &Entry) -> bool {
-        buffers(entry, self.heat) == self.heat.kind_of_buffers()
+        buffers(entry, self.sweep) == self.sweep.kind_of_buffers()
     }
 
     /// The variants that ran at some size.

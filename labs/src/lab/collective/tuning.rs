@@ -11,9 +11,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::args::Buffers;
-use super::job::{Entry, Heat, Job};
+use super::job::{Entry, Job, Sweep};
 use super::race;
-use crate::field::Field;
+use crate::placement::Placement;
 use crate::race::{Case, Tuner};
 use crate::session::Session;
 
@@ -88,10 +88,16 @@ struct Fingerprint {
 }
 
 impl Fingerprint {
-    fn of(field: &Field) -> Self {
-        let gpus = field.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
-        let nodes = field.crew.iter().flat_map(|crew| crew.roster.nodes.clone()).collect();
-        Self { ranks: field.ranks, gpus, blocks: field.blocks, transport: field.transport, nodes }
+    fn of(placement: &Placement) -> Self {
+        let gpus = placement.gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+        let nodes = placement.world.iter().flat_map(|world| world.roster.nodes.clone()).collect();
+        Self {
+            ranks: placement.ranks,
+            gpus,
+            blocks: placement.blocks,
+            transport: placement.transport,
+            nodes,
+        }
     }
 }
 
@@ -123,11 +129,11 @@ impl Tuning {
         })
     }
 
-    /// The rules that were found for the ranks and buffers of `heat`, the best first.
-    pub fn rules_for(self, heat: &Heat) -> Vec<(Collective, DataType, Vec<Rule>)> {
+    /// The rules that were found for the ranks and buffers of `sweep`, the best first.
+    pub fn rules_for(self, sweep: &Sweep) -> Vec<(Collective, DataType, Vec<Rule>)> {
         let holds = |tuned: &Tuned| {
-            tuned.fingerprint == Fingerprint::of(&heat.field)
-                && tuned.buffers.is_none_or(|buffers| buffers == heat.kind_of_buffers())
+            tuned.fingerprint == Fingerprint::of(&sweep.placement)
+                && tuned.buffers.is_none_or(|buffers| buffers == sweep.kind_of_buffers())
         };
         let ours = self.tuned.into_iter().filter(holds).sorted_by_key(|it| it.buffers.is_none());
         ours.map(|tuned| (tuned.collective, tuned.data_type, tuned.rules)).collect()
@@ -155,18 +161,18 @@ impl Tuning {
     }
 }
 
-/// Tunes the heat's cases, shows the winners, and adds them to the file at `path`.
-pub fn run(heat: &Heat, path: &Path, session: &mut Session) -> Result<()> {
-    if heat.field.leads() {
+/// Tunes the sweep's cases, shows the winners, and adds them to the file at `path`.
+pub fn run(sweep: &Sweep, path: &Path, session: &mut Session) -> Result<()> {
+    if sweep.placement.leads() {
         // A file that cannot be added to is refused before the time is spent.
         Tuning::load(path)?;
     }
     let mut entries = Vec::<Entry>::new();
-    let job = Job::Tune(heat.clone());
-    let outcome = heat.field.work(session, None, &job, |entry| entries.push(entry));
-    session.document.results.extend(entries.iter().map(|entry| race::row(entry, heat)));
+    let job = Job::Tune(sweep.clone());
+    let outcome = sweep.placement.work(session, None, &job, |entry| entries.push(entry));
+    session.document.results.extend(entries.iter().map(|entry| race::row(entry, sweep)));
 
-    let (ranks, mut found) = (heat.field.ranks, Vec::new());
+    let (ranks, mut found) = (sweep.placement.ranks, Vec::new());
     for (Case { collective, data_type, .. }, entries) in
         &entries.iter().chunk_by(|entry| entry.case.kind())
     {
@@ -176,24 +182,27 @@ pub fn run(heat: &Heat, path: &Path, session: &mut Session) -> Result<()> {
         let rows = winners.iter().map(|(bytes, choice, time)| {
             let (algorithm, time) =
                 (choice.algorithm.iter().join(""), time.map_or("wrong".into(), figure));
-            let blocks =
-                if heat.field.gpus.is_empty() { "-".into() } else { choice.blocks.to_string() };
+            let blocks = if sweep.placement.gpus.is_empty() {
+                "-".into()
+            } else {
+                choice.blocks.to_string()
+            };
             vec![size(*bytes), algorithm, choice.method.to_string(), blocks, time]
         });
         session.say(format_args!("\n{collective}, {data_type}"));
         session.say(table::render(["size", "algorithm", "method", "blocks", "µs"], rows, 0));
-        let fingerprint = Fingerprint::of(&heat.field);
+        let fingerprint = Fingerprint::of(&sweep.placement);
         let rules =
             Tuner::rules(&winners.iter().map(|&(bytes, choice, _)| (bytes, choice)).collect_vec());
         let sizes = winners.iter().map(|&(bytes, ..)| bytes).collect();
-        let buffers = Some(heat.kind_of_buffers());
+        let buffers = Some(sweep.kind_of_buffers());
         found.push(Tuned { fingerprint, collective, data_type, buffers, rules, sizes });
     }
     outcome?;
-    if !heat.settings.check {
+    if !sweep.settings.check {
         session.say("\nNothing was saved, because -c 0 leaves the results unchecked.");
     } else if entries.iter().all(|entry| entry.time_us().is_some()) {
-        if heat.field.leads() {
+        if sweep.placement.leads() {
             Tuning::save(found, path)?;
         }
         session.say(format_args!("\nSaved in {}, for `auto` on these ranks.", path.display()));

@@ -9,7 +9,7 @@ use gpulab_diagnose::doctor::check::{Check, Symptom};
 use gpulab_results::Finding;
 use gpulab_results::Severity::{Info, Problem, Warning};
 
-use crate::field::nccl;
+use crate::placement::nccl;
 use crate::session::Session;
 use crate::{library, machine};
 

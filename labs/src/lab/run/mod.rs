@@ -13,7 +13,7 @@ use gpulab_collectives::schedule::Schedule;
 use tempfile::TempDir;
 
 use crate::exit::{self, Exit};
-use crate::field::{Baseline, Variant};
+use crate::placement::{Baseline, Variant};
 use crate::session::Session;
 use crate::{library, schedule_file};
 
@@ -46,7 +46,7 @@ pub struct Args {
 }
 
 fn algorithm(name: &str) -> Result<Variant, String> {
-    match crate::field::named::<Variant>(name)? {
+    match crate::placement::named::<Variant>(name)? {
         Variant::Nccl(other) if other != Baseline::Nccl => {
             Err("give --algo nccl, and choose NCCL's algorithm with NCCL_ALGO".into())
         }

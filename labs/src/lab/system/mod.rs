@@ -6,7 +6,7 @@ mod experiments;
 mod pci;
 
 use anyhow::Result;
-use gpulab_p2p::Seat;
+use gpulab_p2p::Affinity;
 use gpulab_results::{Key, Row, Status, table, units};
 use itertools::Itertools;
 
@@ -38,9 +38,9 @@ const TABLES: [(&str, &str, [&str; 3]); 5] = [
 ];
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    let seat = Bench::new(session, &[args.device], None)?.seats.remove(0);
+    let affinity = Bench::new(session, &[args.device], None)?.affinities.remove(0);
     let mut rows: Vec<Row> = Vec::new();
-    let outcome = session.work(&Job(seat), &[], |row| rows.push(row));
+    let outcome = session.work(&Job(affinity), &[], |row| rows.push(row));
 
     for row in rows.iter().filter(|row| row.case == "device") {
         let text = |value: &serde_json::Value| value.as_str().unwrap_or_default().to_string();
@@ -74,14 +74,14 @@ fn line(row: &Row) -> Vec<String> {
 
 /// Replies with a row for the device, and then with one for each measurement.
 #[derive(Debug, serde::Serialize, serde::Deserialize)]
-pub struct Job(Seat);
+pub struct Job(Affinity);
 
 impl crate::worker::Work for Job {
     fn work(self) -> Result<()> {
-        let Job(seat) = self;
+        let Job(affinity) = self;
         // Releasing them would wait for any work that is stuck, and the process is about to end anyway.
-        let gpu = std::mem::ManuallyDrop::new(gpulab_runtime::Gpu::open(seat.gpu)?);
+        let gpu = std::mem::ManuallyDrop::new(gpulab_runtime::Gpu::open(affinity.gpu)?);
         worker::reply(&device::describe(&gpu)?);
-        experiments::run(&std::mem::ManuallyDrop::new(gpulab_p2p::Node::open(&[seat])?))
+        experiments::run(&std::mem::ManuallyDrop::new(gpulab_p2p::Node::open(&[affinity])?))
     }
 }

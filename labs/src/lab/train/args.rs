@@ -8,7 +8,7 @@ use gpulab_collectives::DataType;
 use gpulab_results::units::parse_size;
 use gpulab_train::{AdamW, Precision, Settings, Shape, Strategy};
 
-use crate::field::{self, Field, List, Variant, list, named};
+use crate::placement::{self, List, Placement, Variant, list, named};
 
 /// PyTorch's default, which suits large models.
 const USUAL_BUCKET_BYTES: usize = 25 << 20;
@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     bucket: Option<u64>,
     #[command(flatten)]
-    pub placement: field::Args,
+    pub placement: placement::Args,
 
     /// Floats for each position [default: 512, or 64 on CPU threads]
     #[arg(long, value_name = "N", value_parser = count(Shape::MOST), help_heading = "The model")]
@@ -105,16 +105,16 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Args {
-    /// What to train on `field`. Only the batch depends on the rank count, and only if the usual
+    /// What to train on `placement`. Only the batch depends on the rank count, and only if the usual
     /// one is too small, so that runs on different counts can be compared.
-    pub fn settings(&self, field: &Field) -> Result<Settings> {
+    pub fn settings(&self, placement: &Placement) -> Result<Settings> {
         ensure!(
             self.strategy != Strategy::Tensor || !self.sweep_buckets,
             "--sweep-buckets is for ddp and zero1; tensor has no buckets"
         );
         ensure!(self.bucket != Some(0), "a bucket cannot be empty; give a size such as 25M");
         let [width, depth, context, batch] =
-            if field.gpus.is_empty() { [64, 2, 32, 16] } else { [512, 4, 128, 32] };
+            if placement.gpus.is_empty() { [64, 2, 32, 16] } else { [512, 4, 128, 32] };
         let width = self.width.unwrap_or(width);
         let suited = (1..=(width / 64).max(8)).rfind(|heads| width.is_multiple_of(4 * heads));
         let shape = Shape {
@@ -127,7 +127,7 @@ impl Args {
         let usual_bucket = (all / 8).next_power_of_two().min(USUAL_BUCKET_BYTES).max(all / 512);
         Ok(Settings {
             shape,
-            batch: self.batch.unwrap_or(batch.max(field.ranks)),
+            batch: self.batch.unwrap_or(batch.max(placement.ranks)),
             strategy: self.strategy,
             gradients: self.gradients,
             bucket_bytes: self.bucket.map_or(usual_bucket, |bytes| bytes as usize),

@@ -10,8 +10,8 @@ use gpulab_results::units::figure;
 use gpulab_train::{Footprint, Settings, Text};
 use itertools::Itertools;
 
-use crate::field::Field;
 use crate::machine;
+use crate::placement::Placement;
 
 /// The last of the queries that end Isaac Newton's Opticks (1730), which is in the public domain.
 const BUILT_IN: &[u8] = include_bytes!("opticks.txt");
@@ -48,8 +48,8 @@ pub fn measure(path: Option<&Path>, context: usize) -> Result<usize> {
 }
 
 /// What a rank needs, if there is that much.
-pub fn fit(settings: &Settings, field: &Field, text_bytes: usize) -> Result<Footprint> {
-    let footprint = Footprint::of(settings, field.ranks)?;
+pub fn fit(settings: &Settings, placement: &Placement, text_bytes: usize) -> Result<Footprint> {
+    let footprint = Footprint::of(settings, placement.ranks)?;
     let parameters = settings.shape.parameters();
     let fits = |place: &str, needs: f64, has: usize| {
         let [millions, needs_gb, has_gb] =
@@ -61,13 +61,13 @@ pub fn fit(settings: &Settings, field: &Field, text_bytes: usize) -> Result<Foot
         );
         Ok(())
     };
-    let sharing = field.gpus.iter().counts_by(|gpu| &gpu.uuid);
-    for gpu in &field.gpus {
+    let sharing = placement.gpus.iter().counts_by(|gpu| &gpu.uuid);
+    for gpu in &placement.gpus {
         let needs = sharing[&gpu.uuid] as f64 * (footprint.bytes as f64 + OVERHEAD_BYTES as f64);
         fits(&format!("GPU {}", gpu.ordinal), needs, gpu.memory_bytes)?;
     }
     // The host holds the text and the whole model, which it needs twice over to save.
-    let ranks_here = if field.gpus.is_empty() { field.ranks } else { 0 };
+    let ranks_here = if placement.gpus.is_empty() { placement.ranks } else { 0 };
     let needs = ranks_here as f64 * footprint.bytes as f64 + (8 * parameters + text_bytes) as f64;
     fits("the host", needs, machine::free_memory().unwrap_or(usize::MAX))?;
     Ok(footprint)

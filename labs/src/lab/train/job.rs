@@ -13,7 +13,7 @@ use super::prediction::Prices;
 use super::rows::Pace;
 use super::{files, input};
 use crate::exit::Exit;
-use crate::field::{Field, Variant};
+use crate::placement::{Placement, Variant};
 use crate::worker::{self, progress, reply};
 
 /// Timed steps at each bucket size.
@@ -22,7 +22,7 @@ const SWEEP_STEPS: usize = 7;
 /// One algorithm's part in a command.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
-    pub field: Field,
+    pub placement: Placement,
     pub variant: Variant,
     pub settings: Settings,
     pub text: Option<PathBuf>,
@@ -41,7 +41,7 @@ impl crate::worker::Work for Job {
     fn work(self) -> Result<()> {
         let bytes = input::read(self.text.as_deref())?;
         let text = Text::new(&bytes, &self.settings)?;
-        let communicator = &mut self.field.communicator()?;
+        let communicator = &mut self.placement.communicator()?;
         match &self.task {
             Task::Train { steps, save } => {
                 self.with_trainer(communicator, text, |trainer| {
@@ -59,7 +59,7 @@ impl crate::worker::Work for Job {
                 }
             }
             Task::Contend => {
-                progress(format_args!("contending with {} blocks", self.field.blocks));
+                progress(format_args!("contending with {} blocks", self.placement.blocks));
                 let choose = |collective, data_type| self.spec(collective, data_type);
                 let contention = contend(communicator, &self.settings, &choose)?;
                 self.contention_rows(contention).iter().for_each(reply);
@@ -155,7 +155,7 @@ impl Job {
         let Some(path) = save else { return Ok(Some(pace)) };
         progress("saving the weights");
         let weights = trainer.weights()?;
-        if self.field.leads() {
+        if self.placement.leads() {
             files::save(path, &self.settings, &weights, done)?;
         }
         if stopped || self.is_stopping()? {
@@ -168,8 +168,10 @@ impl Job {
 
     /// Whether any rank was interrupted. All must stop after the same step.
     fn is_stopping(&self) -> Result<bool> {
-        let Some(ticket) = self.field.ticket() else { return Ok(worker::is_stopping()) };
-        Ok(ticket.join()?.share(&worker::is_stopping())?.contains(&true))
+        let Some(rendezvous) = self.placement.rendezvous() else {
+            return Ok(worker::is_stopping());
+        };
+        Ok(rendezvous.join()?.share(&worker::is_stopping())?.contains(&true))
     }
 
     fn time_bucket(&self, trainer: &mut Trainer, text: Text) -> Result<()> {

@@ -23,22 +23,22 @@ use serde::Deserialize;
 
 use self::job::Task;
 use crate::exit::Exit;
-use crate::field::{Baseline, Field, Variant, nccl};
 use crate::library;
 use crate::machine::Cuda;
+use crate::placement::{Baseline, Placement, Variant, nccl};
 use crate::session::Session;
 
 pub fn run(args: &Args, session: &mut Session) -> Result<()> {
-    let mut field = Field::new(&args.placement, None, session)?;
+    let mut placement = Placement::new(&args.placement, None, session)?;
     if args.placement.blocks.is_none() {
         // A collective's block takes a whole SM, and the model needs some too.
-        field.blocks = field.blocks.min(most_blocks(&field) / 2).max(1);
+        placement.blocks = placement.blocks.min(most_blocks(&placement) / 2).max(1);
     }
-    let settings = args.settings(&field)?;
+    let settings = args.settings(&placement)?;
     let text_bytes = input::measure(args.text.as_deref(), settings.shape.context)?;
-    let footprint = input::fit(&settings, &field, text_bytes)?;
-    let jobs = jobs(args, &field, &settings, session)?;
-    if field.leads() {
+    let footprint = input::fit(&settings, &placement, text_bytes)?;
+    let jobs = jobs(args, &placement, &settings, session)?;
+    if placement.leads() {
         session.check_outputs()?;
         args.trace.iter().try_for_each(|path| files::check(path, Kind::Trace))?;
         args.save.iter().chain(&args.export).try_for_each(|it| files::check(it, Kind::Weights))?;
@@ -49,7 +49,7 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
     }
 
     session.document.machine.seed = Some(args.seed);
-    session.say(field.describe());
+    session.say(placement.describe());
     session.say(describe(&settings, text_bytes, footprint));
     let first = session.document.results.len();
     let outcome = jobs.iter().try_for_each(|job| race(job, args, footprint, session));
@@ -62,11 +62,11 @@ pub fn run(args: &Args, session: &mut Session) -> Result<()> {
         let times = row.more.get(Key::RankComputeUs).map(Vec::deserialize).transpose()?;
         let what = format!("{}'s compute", row.variant);
         let times = times.map(|times| for_equal_work(times, &settings));
-        if let Some(finding) = times.and_then(|times| field.straggler(&what, &times)) {
+        if let Some(finding) = times.and_then(|times| placement.straggler(&what, &times)) {
             session.find(finding);
         }
     }
-    let has_timeline = field.leads() && rows.iter().any(|row| row.case == "timeline");
+    let has_timeline = placement.leads() && rows.iter().any(|row| row.case == "timeline");
     let traced =
         args.trace.iter().filter(|_| has_timeline).try_for_each(|t| files::trace(t, &rows));
     outcome.and(traced)
@@ -83,19 +83,19 @@ fn for_equal_work(times: Vec<f64>, settings: &Settings) -> Vec<f64> {
 }
 
 /// The blocks for each rank that fill the fullest GPU.
-fn most_blocks(field: &Field) -> u32 {
-    let sharing = field.gpus.iter().counts_by(|gpu| &gpu.uuid);
-    field.gpus.iter().map(|gpu| gpu.sms / sharing[&gpu.uuid] as u32).min().unwrap_or(u32::MAX)
+fn most_blocks(placement: &Placement) -> u32 {
+    let sharing = placement.gpus.iter().counts_by(|gpu| &gpu.uuid);
+    placement.gpus.iter().map(|gpu| gpu.sms / sharing[&gpu.uuid] as u32).min().unwrap_or(u32::MAX)
 }
 
 /// A job that trains for each algorithm, once all are known to be possible.
 fn jobs(
     args: &Args,
-    field: &Field,
+    placement: &Placement,
     settings: &Settings,
     session: &mut Session,
 ) -> Result<Vec<Job>> {
-    let lacks_cublas = || cublas(field, session).is_none_or(|path| !path.is_file());
+    let lacks_cublas = || cublas(placement, session).is_none_or(|path| !path.is_file());
     if settings.precision == Precision::Tf32 && lacks_cublas() {
         let why = "--precision tf32 needs a GPU and cuBLAS, in a build for that GPU and its driver";
         return Err(Exit::Hardware.because(why));
@@ -118,9 +118,9 @@ fn jobs(
         };
         if variant.baseline().is_some() {
             // An NCCL that is there and cannot be used is an error, even among `all`.
-            _ = nccl::for_race(session, field)?;
+            _ = nccl::for_race(session, placement)?;
         }
-        match checked().and_then(|()| field.environment(session, variant.baseline())) {
+        match checked().and_then(|()| placement.environment(session, variant.baseline())) {
             // `all` means all that can run.
             Err(_) if !args.algo.named => continue,
             outcome => drop(outcome?),
@@ -136,7 +136,7 @@ fn jobs(
         }
         let save = args.save.clone().filter(|_| jobs.is_empty());
         jobs.push(Job {
-            field: field.clone(),
+            placement: placement.clone(),
             variant: variant.clone(),
             settings: Settings { whole_buckets: lacks(ReduceScatter), ..*settings },
             text: args.text.clone(),
@@ -147,9 +147,9 @@ fn jobs(
     Ok(jobs)
 }
 
-fn cublas(field: &Field, session: &Session) -> Option<PathBuf> {
-    let cuda = session.document.machine.cuda.as_ref().filter(|_| !field.gpus.is_empty())?;
-    library::of_toolkit("cublas", Some(&Cuda { gpus: field.gpus.clone(), ..*cuda }))
+fn cublas(placement: &Placement, session: &Session) -> Option<PathBuf> {
+    let cuda = session.document.machine.cuda.as_ref().filter(|_| !placement.gpus.is_empty())?;
+    library::of_toolkit("cublas", Some(&Cuda { gpus: placement.gpus.clone(), ..*cuda }))
 }
 
 fn describe(settings: &Settings, text_bytes: usize, footprint: Footprint) -> String {
@@ -177,13 +177,15 @@ fn race(job: &Job, args: &Args, footprint: Footprint, session: &mut Session) -> 
         start(&Job { task: Task::SweepBuckets, ..job.clone() }, args.steps, session)?;
     }
     // CPU threads have no blocks to give, and a GPU that has no SM left cannot run both at once.
-    let counts = match job.field.gpus.is_empty() {
-        true => vec![job.field.blocks],
-        false => (0..7).map(|n| 1 << n).filter(|&n| n < most_blocks(&job.field).max(2)).collect(),
+    let counts = match job.placement.gpus.is_empty() {
+        true => vec![job.placement.blocks],
+        false => {
+            (0..7).map(|n| 1 << n).filter(|&n| n < most_blocks(&job.placement).max(2)).collect()
+        }
     };
     for blocks in counts.into_iter().filter(|_| args.contention) {
         let mut job = Job { task: Task::Contend, ..job.clone() };
-        job.field.blocks = blocks;
+        job.placement.blocks = blocks;
         start(&job, args.steps, session)?;
     }
     Ok(())
@@ -191,13 +193,13 @@ fn race(job: &Job, args: &Args, footprint: Footprint, session: &mut Session) -> 
 
 /// Has a worker do `job`, and keeps its rows.
 fn start(job: &Job, steps: usize, session: &mut Session) -> Result<()> {
-    let mut environment = job.field.environment(session, job.variant.baseline())?;
-    if let Some(path) = cublas(&job.field, session) {
+    let mut environment = job.placement.environment(session, job.variant.baseline())?;
+    if let Some(path) = cublas(&job.placement, session) {
         environment = environment.link("cublas", &path)?;
     }
     let mut variables = environment.variables();
     if matches!(job.task, Task::Contend) && job.variant.baseline().is_some() {
-        let blocks = job.field.blocks.to_string();
+        let blocks = job.placement.blocks.to_string();
         variables.extend(["NCCL_MIN_CTAS", "NCCL_MAX_CTAS"].map(|n| (n.into(), (&blocks).into())));
     }
     let (voice, mut rows) = (session.voice(), Vec::new());
@@ -223,12 +225,12 @@ mod tests {
 
     #[test]
     fn a_rank_with_more_to_do_is_no_straggler() {
-        let field = Field::on(&[0, 1, 2]);
+        let placement = Placement::on(&[0, 1, 2]);
         for options in ["--strategy tensor --heads 4", "--batch 4"] {
             let line = Line::parse_from(["train"].into_iter().chain(options.split(' ')));
-            let settings = line.args.settings(&field).unwrap();
+            let settings = line.args.settings(&placement).unwrap();
             let straggles = |times: [f64; 3]| {
-                field.straggler("", &for_equal_work(times.into(), &settings)).is_some()
+                placement.straggler("", &for_equal_work(times.into(), &settings)).is_some()
             };
             assert!(!straggles([19.0, 10.0, 10.0]) && !straggles([11.0, 10.0, 10.0]));
             assert!(straggles([30.0, 10.0, 10.0]) && straggles([19.0, 10.0, 30.0]));

@@ -10,7 +10,7 @@ use gpulab_train::Exchange;
 use itertools::Itertools;
 
 use super::Job;
-use crate::field::Field;
+use crate::placement::Placement;
 
 /// The costs of one job's collectives, each worked out when it is first met.
 pub struct Prices<'a> {
@@ -21,7 +21,7 @@ pub struct Prices<'a> {
 
 impl<'a> Prices<'a> {
     pub fn new(job: &'a Job) -> Self {
-        Self { job, cluster: cluster(&job.field), known: HashMap::new() }
+        Self { job, cluster: cluster(&job.placement), known: HashMap::new() }
     }
 
     /// In microseconds. There is none for CPU threads, or for what the model does not know.
@@ -40,16 +40,16 @@ impl<'a> Prices<'a> {
     }
 }
 
-fn cluster(field: &Field) -> Option<Cluster> {
-    let (node, nodes) = (field.topology.as_ref()?, field.nodes());
-    // The model seats a node's ranks round its GPUs in turn, from the first.
-    let places = field.gpus.iter().filter_map(|gpu| node.find(&gpu.uuid, &gpu.pci));
-    let assumed = (0..node.gpus.len()).cycle().take(field.ranks.div_ceil(nodes));
+fn cluster(placement: &Placement) -> Option<Cluster> {
+    let (node, nodes) = (placement.topology.as_ref()?, placement.nodes());
+    // The model deals a node's ranks round its GPUs in turn, from the first.
+    let places = placement.gpus.iter().filter_map(|gpu| node.find(&gpu.uuid, &gpu.pci));
+    let assumed = (0..node.gpus.len()).cycle().take(placement.ranks.div_ceil(nodes));
     if places.counts() != assumed.counts() {
         return None;
     }
     let mut setup = Setup::of(node);
-    (setup.ranks, setup.nodes, setup.transport) = (field.ranks, nodes, field.transport);
+    (setup.ranks, setup.nodes, setup.transport) = (placement.ranks, nodes, placement.transport);
     setup.network = Some(reference_network(node));
     Cluster::new(node, &setup).ok()
 }

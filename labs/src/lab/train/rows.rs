@@ -41,7 +41,8 @@ impl Job {
     }
 
     pub fn row(&self, case: &str) -> Row {
-        let row = self.field.label(Row::new("train", case, self.name(), self.field.source()));
+        let row =
+            self.placement.label(Row::new("train", case, self.name(), self.placement.source()));
         row.with(Key::Strategy, self.settings.strategy.to_string())
             .with(Key::Algo, self.variant.to_string())
     }
@@ -118,7 +119,7 @@ impl Job {
                 Row { variant, bytes, time_us: Some(time), ..self.row("contention") }
                     .valued(100.0 * alone / time, "% of its speed alone")
                     .with(Key::AloneUs, alone)
-                    .with(Key::Blocks, self.field.blocks)
+                    .with(Key::Blocks, self.placement.blocks)
                     .with(Key::Sides, sides.to_vec())
             });
         rows.collect()

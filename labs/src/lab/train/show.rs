@@ -9,7 +9,7 @@ fn number(row: &Row, key: Key) -> f64 {
     row.number(key).unwrap_or_default()
 }
 
-fn word<'a>(row: &'a Row, key: Key) -> &'a str {
+fn word(row: &Row, key: Key) -> &str {
     row.text(key).unwrap_or_default()
 }
 

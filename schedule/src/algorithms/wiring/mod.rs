@@ -1,7 +1,7 @@
 //! Which ranks have direct links, and how to lay an algorithm over them.
 
+mod embedding;
 mod rings;
-mod seating;
 
 use gpulab_topology::{NvLinkPath, Topology};
 
@@ -18,9 +18,9 @@ pub struct Wiring {
 /// The number of direct links between each pair of ranks.
 type Mesh = Vec<Vec<u32>>;
 
-/// The searches for rings and seats stop after about this many tries, with the best so far. That is
+/// The searches for rings and positions stop after about this many tries, with the best so far. That is
 /// enough to try every order of 8 ranks.
-const PATIENCE: usize = 500_000;
+const MOST_TRIES: usize = 500_000;
 
 impl Wiring {
     /// Ranks behind a switch, on one GPU or on the host: every pair is as good as any other.
@@ -81,12 +81,14 @@ impl Wiring {
         a.max(b) < self.ranks && self.mesh.as_ref().is_none_or(|mesh| mesh[a][b] > 0)
     }
 
-    /// The rank for each seat of an algorithm whose messages follow `edges` between seats. As many
-    /// edges as possible get direct links, and then the widest ones. Seat 0 goes to `root`, if any.
-    pub(super) fn seat(&self, edges: &[(usize, usize)], root: Option<usize>) -> Vec<usize> {
+    /// The rank for each position of an algorithm whose messages follow `edges` between positions. As many
+    /// edges as possible get direct links, and then the widest ones. Position 0 goes to `root`, if any.
+    pub(super) fn embed(&self, edges: &[(usize, usize)], root: Option<usize>) -> Vec<usize> {
         match &self.mesh {
-            Some(mesh) => seating::best(mesh, edges, root),
-            None => (0..self.ranks).map(|seat| (seat + root.unwrap_or(0)) % self.ranks).collect(),
+            Some(mesh) => embedding::best(mesh, edges, root),
+            None => (0..self.ranks)
+                .map(|position| (position + root.unwrap_or(0)) % self.ranks)
+                .collect(),
         }
     }
 
@@ -100,7 +102,8 @@ impl Wiring {
             // The ring leaves each node once.
             return vec![self.nodes.concat()];
         }
-        let edges: Vec<_> = (0..self.ranks).map(|seat| (seat, (seat + 1) % self.ranks)).collect();
-        vec![self.seat(&edges, Some(0))]
+        let edges: Vec<_> =
+            (0..self.ranks).map(|position| (position, (position + 1) % self.ranks)).collect();
+        vec![self.embed(&edges, Some(0))]
     }
 }

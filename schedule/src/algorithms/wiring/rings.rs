@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Mesh, PATIENCE};
+use super::{MOST_TRIES, Mesh};
 use crate::schedule::{MAX_LANES, MAX_OPERANDS};
 
 /// The most rings that fit on the direct links together, or none if there is no such ring.
@@ -54,7 +54,7 @@ impl Search {
         let allowed = |rank: &usize| if closes { *rank == 0 } else { !path.contains(rank) };
         let widest = |&rank: &usize| std::cmp::Reverse(self.free[last][rank]);
         for next in (0..n).filter(open).filter(allowed).sorted_by_key(widest) {
-            if self.best.len() == self.most || self.tries > PATIENCE {
+            if self.best.len() == self.most || self.tries > MOST_TRIES {
                 return;
             }
             self.set(last, next, self.free[last][next] - 1);

@@ -1,9 +1,9 @@
 //! `gpulab collective --backend model`.
 
-mod entrants;
 mod machine;
 mod scaling;
 mod show;
+mod variants;
 
 use anyhow::{Result, ensure};
 use gpulab_collectives::Collective;
@@ -99,9 +99,9 @@ pub fn run(args: &Args, request: &Request, session: &mut Session) -> Result<()> 
         session.say(format!("Machine: {about}"));
         return scaling::show(args, request, (step_ms, bytes), ranks, &build, session);
     }
-    let entrants = entrants::enter(&cluster, request, args.link_gbs.is_some())?;
+    let variants = variants::price(&cluster, request, args.link_gbs.is_some())?;
     session.say(format!("Source: model. {collective} on {about}"));
-    show::race(&entrants, request, ranks, args.links, session);
+    show::race(&variants, request, ranks, args.links, session);
     Ok(())
 }
 
@@ -120,8 +120,8 @@ pub fn tour(session: &mut Session) -> Result<()> {
         through_host: false,
         gpus_per_thread: 1,
     };
-    let entrants = entrants::enter(&Cluster::new(&node, &setup)?, &request, false)?;
+    let variants = variants::price(&Cluster::new(&node, &setup)?, &request, false)?;
     session.say(format!("Source: model. all-reduce on {}", describe(&node, &setup)));
-    show::race(&entrants, &request, setup.ranks, false, session);
+    show::race(&variants, &request, setup.ranks, false, session);
     Ok(())
 }

@@ -8,17 +8,17 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::Request;
-use super::entrants::Entrant;
+use super::variants::Variant;
 use crate::session::Session;
 
 pub fn race(
-    entrants: &[Entrant],
+    variants: &[Variant],
     request: &Request,
     ranks: usize,
     links: bool,
     session: &mut Session,
 ) {
-    let priced = entrants.iter().filter_map(|e| Some((&*e.name, e.cost.as_ref().ok()?)));
+    let priced = variants.iter().filter_map(|e| Some((&*e.name, e.cost.as_ref().ok()?)));
     let (priced, sizes) = (priced.collect_vec(), &request.sizes);
     session.say("\nTime, µs");
     by_size(&priced, sizes, |prediction| prediction.time_us, session);
@@ -40,7 +40,7 @@ pub fn race(
         priced.iter().find_map(|(_, cost)| rough_sizes(sizes_of(), cost, Severity::Warning));
     rough.into_iter().for_each(|finding| session.find(finding));
 
-    for Entrant { name, cost } in entrants {
+    for Variant { name, cost } in variants {
         let row = Row::new("collective", request.collective, name, Source::Model);
         let row = Row { ranks: Some(ranks), ..row };
         match cost {

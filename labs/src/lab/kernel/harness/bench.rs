@@ -101,7 +101,7 @@ impl Bench {
 
     pub fn download<T: Pod>(&self, buffer: &Buffer) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); buffer.slice.len as usize];
-        self.wait(Stream::PATIENCE)?;
+        self.wait(Stream::TIMEOUT)?;
         self.stream.download(&buffer.memory, &mut values)?;
         Ok(values)
     }
@@ -121,7 +121,7 @@ impl Bench {
             let (from, bytes) = (buffer.slice.address + 4 * start as u64, size_of_val(right));
             // SAFETY: both ranges are inside their allocations, and the copy is awaited at once.
             unsafe { self.stream.copy(staging.address(), from, bytes)? };
-            self.wait(Stream::PATIENCE)?;
+            self.wait(Stream::TIMEOUT)?;
             let got = bytemuck::cast_slice(&staging.as_mut_slice()[..bytes]);
             match (&mut all, check.compare(start, got, right)) {
                 (Some(all), Some(more)) => all.count += more.count,
@@ -194,8 +194,8 @@ impl Bench {
     }
 
     /// Waits for the stream. If it is stuck the worker ends here, as freeing memory would wait too.
-    pub fn wait(&self, patience: Duration) -> Result<()> {
-        match self.stream.synchronize(patience) {
+    pub fn wait(&self, timeout: Duration) -> Result<()> {
+        match self.stream.synchronize(timeout) {
             Err(stuck @ Error::Timeout { .. }) => {
                 worker::reply(&Event::Stuck);
                 worker::fail(&stuck.into())

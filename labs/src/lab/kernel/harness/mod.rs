@@ -3,10 +3,10 @@
 mod array;
 mod bench;
 mod check;
-mod climb;
 mod ladder;
 mod plan;
 mod roof;
+mod runner;
 mod stopwatch;
 mod trial;
 
@@ -19,12 +19,12 @@ use serde::{Deserialize, Serialize};
 pub use self::array::{Array, random, uniform, whole};
 pub use self::bench::{Bench, Buffer};
 pub use self::check::{Check, POISON};
-use self::climb::Climb;
 pub use self::ladder::{Ladder, Rung, Size, Work};
 pub use self::plan::{Arg, Launch, Plan, Slice, grid, line};
 #[cfg(test)]
 pub use self::plan::{Code, Step, Value};
 pub use self::roof::Roof;
+use self::runner::Runner;
 pub use self::trial::{Figure, Trial, verify};
 use super::mine::{Contract, Submission};
 use crate::exit::Exit;
@@ -164,24 +164,26 @@ pub fn work(labs: &[&'static Lab], settings: &Settings, done: usize) -> Result<(
     let blame = |error| if lacks_compiler(&error) { Exit::Hardware.because(error) } else { error };
     let mine = mine.transpose().map_err(blame)?.flatten();
 
-    let mut climb = Climb::new(bytes);
+    let mut runner = Runner::new(bytes);
     for entry in entries(labs, settings).iter().skip(done) {
         let (title, row) = (format!("{} {}", entry.case.name(), entry.name), entry.row());
         worker::progress(&title);
         let outcome = nvtx::range(&title, || match entry.task {
-            Task::Reference(ladder) => Ok(climb.reference(ladder, row)),
-            Task::Rung(ladder, rung) => climb.rung(on_gpu()?, ladder, &rung.plan, rung.flawed, row),
+            Task::Reference(ladder) => Ok(runner.reference(ladder, row)),
+            Task::Rung(ladder, rung) => {
+                runner.rung(on_gpu()?, ladder, &rung.plan, rung.flawed, row)
+            }
             Task::Starter(ladder, contract) => {
                 let bench = on_gpu()?;
                 let starter = contract.load_starter(bench)?;
-                climb.rung(bench, ladder, &|plan| contract.plan(plan, &starter), false, row)
+                runner.rung(bench, ladder, &|plan| contract.plan(plan, &starter), false, row)
             }
             Task::Mine(ladder, contract) => {
                 let (bench, mine) = (on_gpu()?, mine.as_ref().ok_or(Error::NoGpu)?);
-                climb.rung(bench, ladder, &|plan| contract.plan(plan, mine), false, row)
+                runner.rung(bench, ladder, &|plan| contract.plan(plan, mine), false, row)
             }
             Task::Trial(trial) => {
-                climb.forget();
+                runner.forget();
                 trial.run(on_gpu()?, row)
             }
         });

@@ -30,7 +30,7 @@ impl Bench {
             queue()?;
             self.stream.record(mark)?;
         }
-        self.wait(Stream::PATIENCE)?;
+        self.wait(Stream::TIMEOUT)?;
         marks.windows(2).map(|pair| Ok(pair[1].since(&pair[0])?.as_secs_f64() * 1e6)).collect()
     }
 

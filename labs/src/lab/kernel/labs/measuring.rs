@@ -54,7 +54,7 @@ fn scaling(bench: &Bench, measure: impl Fn(Queue) -> Result<Figure>) -> Result<F
         || unsafe { bench.launch("scale", line(x.slice.count(), 4 * THREADS), &[&x, &out, &2f32]) };
     queue()?;
     bench.stream.fill(&out.memory, 0)?;
-    bench.wait(Stream::PATIENCE)?;
+    bench.wait(Stream::TIMEOUT)?;
     let figure = measure(&queue)?;
     let numbers = numbers.view::<f32>();
     let doubled = Array::from_fn(numbers.len(), |i| 2.0 * numbers[i]);
@@ -66,7 +66,7 @@ fn host_clock(bench: &Bench, queue: Queue, wait: bool) -> Result<Figure> {
     let start = Instant::now();
     queue()?;
     if wait {
-        bench.wait(Stream::PATIENCE)?;
+        bench.wait(Stream::TIMEOUT)?;
     }
     Ok(Figure::new(start.elapsed().as_secs_f64() * 1e6, "µs"))
 }

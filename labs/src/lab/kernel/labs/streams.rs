@@ -32,7 +32,7 @@ const OVERLAP: &[Trial] = &[
 const LAUNCHES: &[Trial] = &[
     Trial::new("waited", "Each tiny kernel is launched and awaited.", |bench| {
         ticks(bench, |tick| {
-            let one = || tick().and_then(|()| bench.wait(Stream::PATIENCE));
+            let one = || tick().and_then(|()| bench.wait(Stream::TIMEOUT));
             wall_clock(&[&bench.stream], || (0..TICKS).try_for_each(|_| one()))
         })
     }),
@@ -69,7 +69,7 @@ fn spin_until_idle(stream: &Stream) -> Result<()> {
     let start = Instant::now();
     loop {
         match stream.synchronize(std::time::Duration::ZERO) {
-            Err(gpulab_runtime::Error::Timeout { .. }) if start.elapsed() < Stream::PATIENCE => {}
+            Err(gpulab_runtime::Error::Timeout { .. }) if start.elapsed() < Stream::TIMEOUT => {}
             outcome => return Ok(outcome?),
         }
     }

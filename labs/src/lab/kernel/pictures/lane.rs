@@ -79,7 +79,7 @@ impl Lane {
 
     /// Waits for the stream, and gives the pixels of the three stages.
     pub fn finish(&mut self) -> Result<[&[u8]; 3]> {
-        self.stream.synchronize(Stream::PATIENCE)?;
+        self.stream.synchronize(Stream::TIMEOUT)?;
         let (plane, pixels) = (self.plane, (self.width * self.height) as usize);
         let host = &*self.host.as_mut_slice();
         Ok([3, 4, 5].map(|i| &host[i * plane..][..pixels]))

@@ -13,10 +13,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::nccl::{self, HOW_TO_GET, Library, SHARES_A_GPU};
-use super::{Args, Backend, Environment, Field, nvlink_peers};
+use super::roster::{self, Member, Roster};
+use super::{Args, Backend, Environment, Placement, Rendezvous, nvlink_peers};
 use crate::exit::Exit;
-use crate::field::meeting::{Member, Roster};
-use crate::field::{Ticket, meeting};
 use crate::launcher::Launch;
 use crate::session::Session;
 
@@ -26,18 +25,18 @@ const ALONE: &str = "to run in one process, leave out the launcher or give --wor
 
 /// A job whose processes have met.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Crew {
-    pub ticket: Ticket,
+pub struct World {
+    pub rendezvous: Rendezvous,
     pub roster: Roster,
     /// There may be none on one node.
     pub(super) library: Option<Library>,
 }
 
-impl Field {
+impl Placement {
     /// Meets the other processes, each of which is one rank.
     pub(super) fn of_job(launch: &Launch, args: &Args, session: &mut Session) -> Result<Self> {
-        let (ranks, patience) = (launch.size, Duration::from_secs(args.timeout));
-        let (crew, topology) = Crew::meet(launch, args, patience, session)
+        let (ranks, timeout) = (launch.size, Duration::from_secs(args.timeout));
+        let (world, topology) = World::meet(launch, args, timeout, session)
             .with_context(|| format!("rank {} of {ranks} ({})", launch.rank, launch.launcher))?;
         // All have these arguments, so all refuse them alike.
         ensure!(
@@ -48,7 +47,7 @@ impl Field {
             args.first_gpus.is_none_or(|gpus| gpus == 1),
             "each process of a job has one GPU; leave out -g, and start a process for each"
         );
-        let gpus = crew.roster.members.iter().map(|member| member.gpu.clone()).collect_vec();
+        let gpus = world.roster.members.iter().map(|member| member.gpu.clone()).collect_vec();
         let (blocks, transport) = (
             args.blocks
                 .into_iter()
@@ -56,15 +55,16 @@ impl Field {
                 .blocks_on(&gpus.iter().collect::<Vec<_>>())?,
             args.transport,
         );
-        crew.record(session);
-        crew.advice(transport).into_iter().for_each(|finding| session.find(finding));
-        let (topology, crew) = (Some(topology), Some(crew));
-        Ok(Self { ranks, gpus, blocks, transport, topology, crew, patience, fallback: None })
+        world.record(session);
+        world.advice(transport).into_iter().for_each(|finding| session.find(finding));
+        let (topology, world) = (Some(topology), Some(world));
+        Ok(Self { ranks, gpus, blocks, transport, topology, world, timeout, fallback: None })
     }
 
     /// Where a rank runs, in words.
     pub fn whereabouts(&self, rank: usize) -> String {
-        let host = self.crew.as_ref().map(|crew| format!("{}, ", crew.roster.members[rank].host));
+        let host =
+            self.world.as_ref().map(|world| format!("{}, ", world.roster.members[rank].host));
         match self.gpus.get(rank) {
             Some(gpu) => format!("rank {rank} ({}GPU {})", host.unwrap_or_default(), gpu.pci),
             None => format!("rank {rank}"),
@@ -88,11 +88,11 @@ impl Field {
     }
 }
 
-impl Crew {
+impl World {
     fn meet(
         launch: &Launch,
         args: &Args,
-        patience: Duration,
+        timeout: Duration,
         session: &mut Session,
     ) -> Result<(Self, Topology)> {
         ensure!(args.backend != Backend::Host, "CPU threads cannot span processes; {ALONE}");
@@ -111,29 +111,29 @@ impl Crew {
         let gpu =
             visible.get(ordinal).ok_or(gpulab_runtime::Error::NoSuchGpu { ordinal, count })?;
         let (launch, address, joining) = args.launcher.meeting_place(launch)?;
-        let mut ticket =
-            Ticket { launch, address, has_nccl: true, gpu: ordinal, joining, patience };
-        if !ticket.address.is_loopback() {
-            redact::note_host(&ticket.address.host);
+        let mut rendezvous =
+            Rendezvous { launch, address, has_nccl: true, gpu: ordinal, joining, timeout };
+        if !rendezvous.address.is_loopback() {
+            redact::note_host(&rendezvous.address.host);
         }
         let library = nccl::locate_from(session, SHARES_A_GPU)?;
-        if library.is_none() && !ticket.address.is_loopback() {
+        if library.is_none() && !rendezvous.address.is_loopback() {
             return Err(missing("no NCCL was found".into(), HOW_TO_GET));
         }
         let library =
             library.map(|it| it.fit_for(session, std::slice::from_ref(gpu))).transpose()?;
-        ticket.has_nccl = library.is_some();
+        rendezvous.has_nccl = library.is_some();
         let topology = crate::node::live(session)?;
 
-        let settings = meeting::NCCL_SETTINGS.into_iter().chain(nccl::network(Some(&ticket)));
+        let settings = roster::NCCL_SETTINGS.into_iter().chain(nccl::network(Some(&rendezvous)));
         let environment = match &library {
-            Some(library) => Environment::with_nccl(library, settings, Some(&ticket))?,
-            None => Environment::of_job(&ticket),
+            Some(library) => Environment::with_nccl(library, settings, Some(&rendezvous))?,
+            None => Environment::of_job(&rendezvous),
         };
         let own =
             Member::own(gpu.clone(), topology.multicast(), nvlink_peers(&topology, gpu, &visible));
         let version = library.as_ref().map(Library::version).unwrap_or_default();
-        let job = meeting::Job::new(ticket.clone(), own, args.transport, version);
+        let job = roster::Job::new(rendezvous.clone(), own, args.transport, version);
         let roster: Roster = session.ask(&job, &environment.variables()).map_err(|error| {
             match library.as_ref().filter(|library| library.version < SHARES_A_GPU) {
                 Some(old) if format!("{error:#}").contains("Duplicate GPU") => {
@@ -148,8 +148,8 @@ impl Crew {
             return Err(Exit::Hardware.because(format!("{why}; {HOW_TO_GET}")));
         }
         // From here on the job is these very processes, even if its launcher gave it no id.
-        ticket.launch.id = format!("{:016x}", roster.members[0].token);
-        Ok((Self { ticket, roster, library: library.map(|it| it.recorded(session)) }, topology))
+        rendezvous.launch.id = format!("{:016x}", roster.members[0].token);
+        Ok((Self { rendezvous, roster, library: library.map(|it| it.recorded(session)) }, topology))
     }
 
     /// Notes in the results who ran where.
@@ -161,7 +161,7 @@ impl Crew {
             json!({ "host": host, "cpus": cpus, "gpu": name, "uuid": uuid, "pci": pci })
         };
         session.document.machine.launch = Some(json!({
-            "launcher": self.ticket.launch.launcher,
+            "launcher": self.rendezvous.launch.launcher,
             "nodes": nodes,
             "ranks": members.iter().map(rank).collect_vec(),
         }));

@@ -1,4 +1,4 @@
-//! Climbing a ladder: each rung is checked on every size, and only then timed.
+//! Running a ladder: each rung is checked on every size, and only then timed.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use crate::worker;
 /// Words after an output that must stay untouched.
 const GUARD: usize = 1024;
 /// How long a kernel may take on one of the small sizes.
-const EDGE_PATIENCE: Duration = Duration::from_secs(2);
+const EDGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One size of a ladder's problem, with its answer.
 struct Problem {
@@ -82,13 +82,13 @@ impl Staged {
         bench: &Bench,
         steps: &[Step],
         check: Check,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Option<Mistakes>> {
         let answer = self.problem.answer.view();
         bench.stream.fill(&self.out.memory, POISON as u8)?;
         // SAFETY: a rung plans its own kernels. A user's may stray, and so this is a worker.
         unsafe { bench.queue(steps) }?;
-        bench.wait(patience)?;
+        bench.wait(timeout)?;
         let overrun = bench.compare(&self.out, answer.len(), &[POISON; GUARD], Check::Integers)?;
         let first = "it writes past the end of its output".into();
         let overrun = overrun.map(|mistakes| Mistakes { first, ..mistakes });
@@ -122,13 +122,13 @@ impl Stage {
 }
 
 /// The state of a worker between rows. It holds one ladder's data at a time.
-pub struct Climb {
+pub struct Runner {
     bytes: u64,
     solved: Option<Problem>,
     stage: Option<(&'static str, Stage)>,
 }
 
-impl Climb {
+impl Runner {
     pub fn new(bytes: u64) -> Self {
         Self { bytes, solved: None, stage: None }
     }
@@ -175,14 +175,14 @@ impl Climb {
                 stage.insert((ladder.name, Stage::new(bench, ladder, problem)?))
             }
         };
-        let right = |staged: &Staged, steps: &[Step], patience| {
-            let mistakes = staged.run(bench, steps, ladder.check, patience)?;
+        let right = |staged: &Staged, steps: &[Step], timeout| {
+            let mistakes = staged.run(bench, steps, ladder.check, timeout)?;
             mistakes.map_or(Ok(()), |mistakes| Err(Exit::Wrong.because(staged.describe(&mistakes))))
         };
         let prepared = timed.prepare(bench, rung)?;
         let steps = &prepared.steps;
         if flawed {
-            let mistakes = timed.run(bench, steps, ladder.check, Stream::PATIENCE)?;
+            let mistakes = timed.run(bench, steps, ladder.check, Stream::TIMEOUT)?;
             let error =
                 mistakes.as_ref().map_or("it was right this time".into(), |m| timed.describe(m));
             let row = row.valued(mistakes.map_or(0.0, |m| m.count as f64), "wrong");
@@ -191,9 +191,9 @@ impl Climb {
                 .with(Key::Note, format!("on purpose, {error}")));
         }
         for edge in edges {
-            right(edge, &edge.prepare(bench, rung)?.steps, EDGE_PATIENCE)?;
+            right(edge, &edge.prepare(bench, rung)?.steps, EDGE_TIMEOUT)?;
         }
-        right(timed, steps, Stream::PATIENCE)?;
+        right(timed, steps, Stream::TIMEOUT)?;
 
         // SAFETY: these steps have just run.
         let timing = bench.time(steps.len(), || unsafe { bench.queue(steps) })?;

@@ -1,14 +1,14 @@
 //! Where ranks run, for `collective` and `train`: their GPUs, their processes, and what joins them.
 
 mod args;
-mod crew;
 mod describe;
 mod environment;
-pub mod meeting;
+mod handshake;
 pub mod nccl;
-mod terms;
-mod ticket;
+mod rendezvous;
+pub mod roster;
 mod variant;
+mod world;
 
 use std::time::Duration;
 
@@ -21,17 +21,17 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub use self::args::{Args, Backend, List, list, named};
-use self::crew::Crew;
 pub use self::environment::Environment;
-use self::ticket::Ticket;
+use self::rendezvous::Rendezvous;
 pub use self::variant::{Baseline, Variant};
+use self::world::World;
 use crate::exit::Exit;
 use crate::launcher::Launch;
 use crate::session::Session;
 
 /// The ranks of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Field {
+pub struct Placement {
     pub ranks: usize,
     /// Each rank's GPU, as its own process numbers it. Empty on the host.
     pub gpus: Vec<GpuInfo>,
@@ -40,13 +40,13 @@ pub struct Field {
     /// This process's node.
     pub topology: Option<Topology>,
     /// The job, if each rank is a process.
-    pub crew: Option<Crew>,
-    patience: Duration,
+    pub world: Option<World>,
+    timeout: Duration,
     /// Why the ranks are on the host, if that was not asked for.
     fallback: Option<String>,
 }
 
-impl Field {
+impl Placement {
     /// Places the ranks that `args` ask for, or the `usual` number of them.
     pub fn new(args: &Args, usual: Option<usize>, session: &mut Session) -> Result<Self> {
         ensure!(args.backend != Backend::Model, "this measures, so it cannot use --backend model");
@@ -92,28 +92,28 @@ impl Field {
         let blocks = config.blocks_on(&config.gpus_among(all)?)?;
         let gpus = ordinals.iter().map(|&ordinal| all[ordinal].clone()).collect_vec();
         let topology = (!gpus.is_empty()).then(|| crate::node::live(session)).transpose()?;
-        let (patience, fallback) = (Duration::from_secs(args.timeout), probe.err().flatten());
+        let (timeout, fallback) = (Duration::from_secs(args.timeout), probe.err().flatten());
         Ok(Self {
             ranks,
             gpus,
             blocks,
             transport: args.transport,
             topology,
-            crew: None,
-            patience,
+            world: None,
+            timeout,
             fallback,
         })
     }
 
     /// For a worker: the settings of a communicator. In a job, the processes' workers meet here.
     pub fn config(&self) -> Result<Config> {
-        let config = match &self.crew {
-            Some(crew) => Config::process(crew.ticket.join()?),
+        let config = match &self.world {
+            Some(world) => Config::process(world.rendezvous.join()?),
             None if self.gpus.is_empty() => Config::host(self.ranks),
             None => Config::gpus(self.gpus.iter().map(|gpu| gpu.ordinal)),
         };
         let config = self.topology.iter().cloned().fold(config, Config::topology);
-        Ok(config.blocks(self.blocks).transport(self.transport).patience(self.patience))
+        Ok(config.blocks(self.blocks).transport(self.transport).patience(self.timeout))
     }
 
     /// For a worker: a communicator of these ranks.
@@ -127,21 +127,21 @@ impl Field {
 
     /// Whether this is the process that prints and writes files.
     pub fn leads(&self) -> bool {
-        self.crew.as_ref().is_none_or(|crew| crew.ticket.launch.rank == 0)
+        self.world.as_ref().is_none_or(|world| world.rendezvous.launch.rank == 0)
     }
 
     pub fn nodes(&self) -> usize {
-        self.crew.as_ref().map_or(1, |crew| crew.roster.nodes.len())
+        self.world.as_ref().map_or(1, |world| world.roster.nodes.len())
     }
 
     /// Into how many sets our kernels join the ranks. NCCL carries what passes between sets.
     fn islands(&self) -> usize {
-        self.crew.as_ref().map_or(1, |crew| crew.roster.islands)
+        self.world.as_ref().map_or(1, |world| world.roster.islands)
     }
 
     /// Whether processes take turns on a GPU, so that times mean nothing.
     pub fn is_time_sliced(&self) -> bool {
-        self.crew.is_some() && self.source() == Source::SharedGpu
+        self.world.is_some() && self.source() == Source::SharedGpu
     }
 
     pub fn source(&self) -> Source {
@@ -163,8 +163,8 @@ impl Field {
 
     /// Whether the switches can reduce, as far as is known.
     pub fn has_multicast(&self) -> bool {
-        let switches = match &self.crew {
-            Some(crew) => self.nodes() == 1 && crew.roster.members.iter().all(|it| it.multicast),
+        let switches = match &self.world {
+            Some(world) => self.nodes() == 1 && world.roster.members.iter().all(|it| it.multicast),
             None => self.ranks > 1 && self.topology.as_ref().is_some_and(Topology::multicast),
         };
         switches && self.source() == Source::Gpu && self.transport != Transport::Host
@@ -174,8 +174,8 @@ impl Field {
     fn has_nvlink_between_all(&self) -> bool {
         // A process may see only a part of its node, and all must come to one answer.
         self.gpus.iter().enumerate().all(|(rank, gpu)| {
-            let peers = match (&self.crew, &self.topology) {
-                (Some(crew), _) => crew.roster.members[rank].nvlink_peers.clone(),
+            let peers = match (&self.world, &self.topology) {
+                (Some(world), _) => world.roster.members[rank].nvlink_peers.clone(),
                 (None, Some(node)) => nvlink_peers(node, gpu, &self.gpus),
                 (None, None) => Vec::new(),
             };
@@ -223,7 +223,7 @@ pub fn no_peer_access(error: Error) -> anyhow::Error {
 }
 
 #[cfg(test)]
-impl Field {
+impl Placement {
     /// A rank on each of these made-up GPUs.
     pub fn on(ordinals: &[usize]) -> Self {
         let gpu = |ordinal: &usize| {
@@ -232,7 +232,7 @@ impl Field {
                 "compute_capability": [9, 0], "sms": 132, "memory_bytes": 0, "l2_bytes": 0,
                 "sm_clock_mhz": 0, "memory_clock_mhz": 0, "memory_bus_bits": 0, "integrated": false,
             });
-            serde_json::from_value(info).expect("it has every field")
+            serde_json::from_value(info).expect("it has every placement")
         };
         Self {
             ranks: ordinals.len(),
@@ -240,8 +240,8 @@ impl Field {
             blocks: 32,
             transport: Transport::Auto,
             topology: None,
-            crew: None,
-            patience: Duration::ZERO,
+            world: None,
+            timeout: Duration::ZERO,
             fallback: None,
         }
     }

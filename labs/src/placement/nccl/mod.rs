@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::refusal::has_declined;
 pub use self::settings::{buffers, configured, network, settings};
-use super::Field;
+use super::Placement;
 use crate::exit::Exit;
 use crate::library::{self, Links};
 use crate::session::Session;
@@ -64,22 +64,22 @@ fn unloadable(path: &Path) -> anyhow::Error {
     Exit::Hardware.because(format!("{} {cause}; {HOW_TO_GET}", path.display()))
 }
 
-/// The library to race on `field`, or the line that says why there is none. One that is there but
+/// The library to race on `placement`, or the line that says why there is none. One that is there but
 /// cannot be used is an error.
-pub fn for_race(session: &mut Session, field: &Field) -> Result<Result<Library, String>> {
-    let least = if field.source() == Source::SharedGpu { SHARES_A_GPU } else { [0; 3] };
-    if field.source() == Source::Host {
+pub fn for_race(session: &mut Session, placement: &Placement) -> Result<Result<Library, String>> {
+    let least = if placement.source() == Source::SharedGpu { SHARES_A_GPU } else { [0; 3] };
+    if placement.source() == Source::Host {
         return Ok(Err("NCCL runs only on GPUs; leave it out of --algo".into()));
     }
-    if field.source() == Source::SharedGpu && field.transport == Transport::Host {
+    if placement.source() == Source::SharedGpu && placement.transport == Transport::Host {
         // NCCL_P2P_DISABLE still allows peer access over a distance of zero.
         return Ok(Err(
             "NCCL cannot be made to go through the host between ranks on one GPU".into()
         ));
     }
     let absent = format!("no NCCL was found; to race it, {HOW_TO_GET}");
-    if let Some(crew) = &field.crew {
-        return Ok(crew.library.clone().ok_or(absent));
+    if let Some(world) = &placement.world {
+        return Ok(world.library.clone().ok_or(absent));
     }
     Ok(match locate_from(session, least)? {
         None => match library::search("nccl").next() {
@@ -87,7 +87,7 @@ pub fn for_race(session: &mut Session, field: &Field) -> Result<Result<Library, 
             None => Err(absent),
         },
         Some(library) if library.version < least => Err(library.cannot_share()),
-        Some(library) => Ok(library.recorded(session).fit_for(session, &field.gpus)?),
+        Some(library) => Ok(library.recorded(session).fit_for(session, &placement.gpus)?),
     })
 }
 

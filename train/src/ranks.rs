@@ -20,14 +20,14 @@ const LONG_US: f64 = 1e6;
 pub type Choose<'a> = &'a dyn Fn(Collective, DataType) -> Result<Spec>;
 
 /// This process's ranks, each with a `T` whose arrays are in its memory.
-pub(crate) struct Crew<'a, T> {
-    seats: HashMap<usize, (T, Mutex<Box<dyn Engine>>)>,
+pub(crate) struct Ranks<'a, T> {
+    states: HashMap<usize, (T, Mutex<Box<dyn Engine>>)>,
     plans: HashMap<(Collective, DataType), Plan>,
     buffer: Buffer,
     communicator: &'a mut Communicator,
 }
 
-impl<'a, T: Send + Sync> Crew<'a, T> {
+impl<'a, T: Send + Sync> Ranks<'a, T> {
     /// Lets `furnish` lay out each rank's memory. It must take the most for rank 0, and the same
     /// from a dry arena as from a real one.
     pub fn new(
@@ -38,15 +38,20 @@ impl<'a, T: Send + Sync> Crew<'a, T> {
         let mut dry = Arena::DRY;
         furnish(0, &mut dry);
         let buffer = communicator.alloc(dry.bytes)?;
-        let seats = communicator.each_rank(|rank| {
+        let states = communicator.each_rank(|rank| {
             // SAFETY: the buffer is large enough, as is checked below, and lives as long as the
-            // seat. A `Hand` is the only way to run a program, and each rank gets its own.
+            // rank's state. A `Hand` is the only way to run a program, and each rank gets its own.
             let mut arena = unsafe { Arena::new(buffer.at(0).address(rank.index())) };
             let furnished = furnish(rank.index(), &mut arena);
             assert!(arena.bytes <= dry.bytes, "a rank needs more memory than rank 0");
             Ok::<_, Error>((rank.index(), (furnished, engine::start(rank, settings)?.into())))
         })?;
-        Ok(Self { seats: seats.into_iter().collect(), plans: HashMap::new(), buffer, communicator })
+        Ok(Self {
+            states: states.into_iter().collect(),
+            plans: HashMap::new(),
+            buffer,
+            communicator,
+        })
     }
 
     /// Gets ready for collectives of these kinds, in this order.
@@ -61,14 +66,14 @@ impl<'a, T: Send + Sync> Crew<'a, T> {
 
     /// What this process's first rank has.
     pub fn first(&self) -> &T {
-        &self.seats[&self.communicator.local_ranks().start].0
+        &self.states[&self.communicator.local_ranks().start].0
     }
 
     /// Calls `work` for each rank at once, and gives what the first of this process's made of it.
     pub fn each<R: Send>(&mut self, work: impl Fn(&mut Hand, &T) -> Result<R> + Sync) -> Result<R> {
         let (plans, buffer, ranks) = (&self.plans, &self.buffer, self.communicator.ranks());
         let mut outcomes = self.communicator.each_rank(|rank| {
-            let (own, engine) = &self.seats[&rank.index()];
+            let (own, engine) = &self.states[&rank.index()];
             let mut engine = engine.lock().unwrap_or_else(PoisonError::into_inner);
             let wires = Wires { plans, buffer, rank: rank.index(), ranks };
             work(&mut Hand { rank, engine: &mut **engine, wires }, own)

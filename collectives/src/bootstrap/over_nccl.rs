@@ -25,7 +25,7 @@ const FAREWELL: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
-pub(super) struct Line {
+pub(super) struct OverNccl {
     rank: usize,
     size: usize,
     nccl: Arc<Nccl>,
@@ -38,13 +38,13 @@ impl Bootstrap {
     /// Where ranks met through NCCL, holds `stream` until every rank's has come as far, and gives
     /// true. The host does not wait.
     pub fn line_up(&self, stream: &Stream) -> Result<bool> {
-        let Channel::Line(line) = &self.channel else { return Ok(false) };
+        let Channel::OverNccl(nccl) = &self.channel else { return Ok(false) };
         // At a barrier's size, for which NCCL has made its connections.
-        line.add_up(stream, line.size * FIRST_ROW).map(|()| true)
+        nccl.add_up(stream, nccl.size * FIRST_ROW).map(|()| true)
     }
 }
 
-impl Line {
+impl OverNccl {
     pub fn new(gpu: &Gpu, nccl: Arc<Nccl>, rank: usize, size: usize) -> Result<Self> {
         Ok(Self {
             rank,

@@ -1,4 +1,4 @@
-//! What a worker needs in its environment to run on a field.
+//! What a worker needs in its environment to run on these ranks.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -7,11 +7,11 @@ use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 
 use super::nccl::{self, Library};
-use super::{Baseline, Field};
+use super::{Baseline, Placement};
 use crate::exit::Exit;
-use crate::field::Ticket;
 use crate::launcher::ADDRESS_VARIABLE;
 use crate::library::Links;
+use crate::placement::Rendezvous;
 use crate::session::Session;
 use crate::worker::Work;
 
@@ -24,9 +24,9 @@ pub struct Environment {
 
 impl Environment {
     /// For a job that has no NCCL.
-    pub fn of_job(ticket: &Ticket) -> Self {
+    pub fn of_job(rendezvous: &Rendezvous) -> Self {
         Self {
-            variables: vec![(ADDRESS_VARIABLE.into(), ticket.address.to_string().into())],
+            variables: vec![(ADDRESS_VARIABLE.into(), rendezvous.address.to_string().into())],
             links: None,
         }
     }
@@ -35,10 +35,10 @@ impl Environment {
     pub fn with_nccl(
         library: &Library,
         settings: impl IntoIterator<Item = (&'static str, impl Into<OsString>)>,
-        ticket: Option<&Ticket>,
+        rendezvous: Option<&Rendezvous>,
     ) -> Result<Self> {
-        let address =
-            ticket.map(|ticket| (ADDRESS_VARIABLE.into(), ticket.address.to_string().into()));
+        let address = rendezvous
+            .map(|rendezvous| (ADDRESS_VARIABLE.into(), rendezvous.address.to_string().into()));
         let settings = settings.into_iter().map(|(name, value)| (name.into(), value.into()));
         Self { variables: settings.chain(address).collect(), links: None }
             .link("nccl", &library.path)
@@ -55,7 +55,7 @@ impl Environment {
     }
 }
 
-impl Field {
+impl Placement {
     /// The environment for a worker that runs `baseline`, or else our own algorithms.
     pub fn environment(
         &self,
@@ -63,16 +63,17 @@ impl Field {
         baseline: Option<Baseline>,
     ) -> Result<Environment> {
         // Processes that have NCCL meet through it, whatever they go on to run.
-        let meets = self.ticket().filter(|ticket| ticket.has_nccl).map(|_| Baseline::Nccl);
+        let meets =
+            self.rendezvous().filter(|rendezvous| rendezvous.has_nccl).map(|_| Baseline::Nccl);
         let Some(baseline) = baseline.or(meets) else {
-            return Ok(self.ticket().map(Environment::of_job).unwrap_or_default());
+            return Ok(self.rendezvous().map(Environment::of_job).unwrap_or_default());
         };
         let library = nccl::for_race(session, self)?.map_err(|why| Exit::Hardware.because(why))?;
         if let Some(why) = library.refusal(baseline, self) {
             return Err(Exit::Hardware.because(format!("{baseline} cannot run: {why}")));
         }
         let settings = nccl::settings(baseline, self).into_iter().next().unwrap_or_default();
-        Environment::with_nccl(&library, settings, self.ticket())
+        Environment::with_nccl(&library, settings, self.rendezvous())
     }
 
     /// Runs `job` in that environment, as [`Session::work`] does.
@@ -85,13 +86,13 @@ impl Field {
     ) -> Result<()> {
         let environment = self.environment(session, baseline)?;
         let outcome = session.work(job, &environment.variables(), on_reply);
-        match self.ticket() {
-            Some(ticket) => outcome.with_context(|| format!("rank {}", ticket.launch.rank)),
+        match self.rendezvous() {
+            Some(rendezvous) => outcome.with_context(|| format!("rank {}", rendezvous.launch.rank)),
             None => outcome,
         }
     }
 
-    pub fn ticket(&self) -> Option<&Ticket> {
-        self.crew.as_ref().map(|crew| &crew.ticket)
+    pub fn rendezvous(&self) -> Option<&Rendezvous> {
+        self.world.as_ref().map(|world| &world.rendezvous)
     }
 }

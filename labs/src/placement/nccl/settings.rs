@@ -3,7 +3,7 @@
 use gpulab_collectives::Transport;
 use gpulab_results::Source;
 
-use crate::field::{Baseline, Field, Ticket};
+use crate::placement::{Baseline, Placement, Rendezvous};
 use crate::race::Registration;
 
 /// What the user or the site has set one of NCCL's variables to, in any place where NCCL looks.
@@ -20,21 +20,21 @@ pub fn configured(name: &str) -> Option<String> {
 }
 
 /// What `baseline` tells NCCL of its buffers. `register` is as nccl-tests' `-R`.
-pub fn buffers(baseline: Baseline, register: u8, field: &Field) -> Registration {
+pub fn buffers(baseline: Baseline, register: u8, placement: &Placement) -> Registration {
     match baseline {
         Baseline::Nccl if register == 2 => Registration::Symmetric,
         Baseline::NcclSymmetric => Registration::Symmetric,
         // NCCL registers nothing with the switches for ranks that share a process.
-        Baseline::NcclNvls if field.crew.is_none() => Registration::None,
+        Baseline::NcclNvls if placement.world.is_none() => Registration::None,
         _ if register == 0 => Registration::None,
         _ => Registration::Local,
     }
 }
 
 /// The settings under which to run `baseline`. Where there are two, the better result counts.
-pub fn settings(baseline: Baseline, field: &Field) -> Vec<Vec<(&'static str, String)>> {
-    let shared = field.source() == Source::SharedGpu;
-    let blocks = field.blocks.to_string();
+pub fn settings(baseline: Baseline, placement: &Placement) -> Vec<Vec<(&'static str, String)>> {
+    let shared = placement.source() == Source::SharedGpu;
+    let blocks = placement.blocks.to_string();
     let mut set = Vec::new();
     if shared {
         // None of these may reach real nodes, where NCCL chooses its own block count.
@@ -44,7 +44,7 @@ pub fn settings(baseline: Baseline, field: &Field) -> Vec<Vec<(&'static str, Str
             ("NCCL_MAX_CTAS", &blocks),
         ]);
     }
-    if field.transport == Transport::Host {
+    if placement.transport == Transport::Host {
         // The switches and the windows reach a peer's memory by ways of their own.
         set.extend([
             ("NCCL_P2P_DISABLE", "1"),
@@ -58,7 +58,7 @@ pub fn settings(baseline: Baseline, field: &Field) -> Vec<Vec<(&'static str, Str
         Baseline::NcclNvls => set.push(("NCCL_ALGO", "NVLS")),
         Baseline::Nccl | Baseline::NcclSymmetric => {}
     }
-    set.extend(network(field.ticket()));
+    set.extend(network(placement.rendezvous()));
 
     let mut settings = vec![set.clone()];
     if shared && baseline == Baseline::NcclSymmetric {
@@ -73,15 +73,15 @@ pub fn settings(baseline: Baseline, field: &Field) -> Vec<Vec<(&'static str, Str
 
 /// How NCCL is to use the network, in whatever the user has left open.
 pub fn network<'a>(
-    ticket: Option<&Ticket>,
+    rendezvous: Option<&Rendezvous>,
 ) -> impl Iterator<Item = (&'static str, &'a str)> + use<'a> {
-    let one_host = ticket.is_none_or(|ticket| ticket.address.is_loopback());
+    let one_host = rendezvous.is_none_or(|rendezvous| rendezvous.address.is_loopback());
     let defaults = [
         (one_host, "NCCL_SOCKET_IFNAME", "=lo"),
         // NCCL fails if the network that it is told to use has been turned off.
         (one_host && configured("NCCL_NET").is_none(), "NCCL_IB_DISABLE", "1"),
         // Its usual 34 tries to reach rank 0 end sooner than the longest --join-timeout.
-        (ticket.is_some(), "NCCL_SOCKET_RETRY_CNT", "50"),
+        (rendezvous.is_some(), "NCCL_SOCKET_RETRY_CNT", "50"),
     ];
     let open =
         defaults.into_iter().filter(|&(applies, name, _)| applies && configured(name).is_none());
@@ -100,7 +100,7 @@ mod tests {
         let sharing = ["NCCL_MULTI_RANK_GPU_ENABLE", "NCCL_NVLS_ENABLE", "NCCL_MAX_CTAS"];
         for &baseline in Baseline::VARIANTS {
             for (ordinals, shared) in [(&[0, 0][..], true), (&[0, 1, 0], true), (&[0, 1], false)] {
-                let all = settings(baseline, &Field::on(ordinals));
+                let all = settings(baseline, &Placement::on(ordinals));
                 for (set, name) in all.iter().cartesian_product(sharing) {
                     assert_eq!(set.iter().any(|(n, _)| *n == name), shared, "{baseline} {name}");
                 }

@@ -15,7 +15,7 @@ static JOINED: OnceLock<Process> = OnceLock::new();
 
 /// How a worker joins its job.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Ticket {
+pub struct Rendezvous {
     pub launch: Launch,
     pub address: Address,
     /// Without NCCL the processes are on one host, and meet at a socket that the address names.
@@ -23,10 +23,10 @@ pub struct Ticket {
     /// CUDA's number for its GPU.
     pub(super) gpu: usize,
     pub(super) joining: Duration,
-    pub(super) patience: Duration,
+    pub(super) timeout: Duration,
 }
 
-impl Ticket {
+impl Rendezvous {
     /// Joins the other processes' workers, unless this one has.
     pub fn join(&self) -> Result<Process> {
         if let Some(&process) = JOINED.get() {
@@ -50,7 +50,7 @@ impl Ticket {
             ))
         })?;
         // Longer than the waits that have deadlines of their own, whose errors say more.
-        let limit = 2 * self.patience + Duration::from_secs(15);
+        let limit = 2 * self.timeout + Duration::from_secs(15);
         std::thread::spawn(move || {
             while process.stalled().is_none_or(|stalled| stalled < limit) {
                 std::thread::sleep(Duration::from_millis(250));

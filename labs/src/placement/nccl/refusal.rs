@@ -3,7 +3,7 @@
 use gpulab_collectives::{Collective, DataType, Operator, Transport};
 
 use super::{Library, configured};
-use crate::field::{Baseline, Field};
+use crate::placement::{Baseline, Placement};
 use crate::race::Case;
 
 /// The first version that fails where `NCCL_ALGO` cannot be met. Older ones take a ring.
@@ -14,15 +14,15 @@ const HAS_WINDOWS: [u32; 3] = [2, 27, 0];
 const AVERAGES_IN_WINDOWS: [u32; 3] = [2, 30, 0];
 
 impl Library {
-    /// Why `baseline` cannot run on `field`, if it cannot.
-    pub fn refusal(&self, baseline: Baseline, field: &Field) -> Option<String> {
+    /// Why `baseline` cannot run on `placement`, if it cannot.
+    pub fn refusal(&self, baseline: Baseline, placement: &Placement) -> Option<String> {
         use Baseline::{NcclNvls, NcclSymmetric};
         let version = self.version();
         Some(match baseline {
-            NcclNvls | NcclSymmetric if field.transport == Transport::Host => {
+            NcclNvls | NcclSymmetric if placement.transport == Transport::Host => {
                 "it cannot go through host memory".into()
             }
-            NcclNvls if !field.has_multicast() => {
+            NcclNvls if !placement.has_multicast() => {
                 "there is no multicast between these ranks".into()
             }
             NcclNvls if configured("NCCL_NVLS_ENABLE").is_some_and(|value| value == "0") => {
@@ -34,10 +34,10 @@ impl Library {
             NcclSymmetric if self.version < HAS_WINDOWS => {
                 format!("NCCL {version} has no symmetric windows, as 2.27 has")
             }
-            NcclSymmetric if field.islands() > 1 => {
+            NcclSymmetric if placement.islands() > 1 => {
                 "symmetric windows need peer access between all ranks".into()
             }
-            NcclSymmetric if !field.has_nvlink_between_all() => {
+            NcclSymmetric if !placement.has_nvlink_between_all() => {
                 "NCCL's symmetric kernels need NVLink between every two GPUs".into()
             }
             _ => return None,

@@ -8,13 +8,13 @@ use itertools::Itertools;
 
 use super::Request;
 
-pub struct Entrant {
+pub struct Variant {
     pub name: String,
     pub cost: Priced,
 }
 
 /// With no names given: each of ours that has a form for the collective, and NCCL.
-pub fn enter(cluster: &Cluster, request: &Request, textbook: bool) -> Result<Vec<Entrant>> {
+pub fn price(cluster: &Cluster, request: &Request, textbook: bool) -> Result<Vec<Variant>> {
     let mut names = request.algorithms.clone();
     if names.is_empty() {
         let ours = suited(request.collective).filter(|_| request.schedule.is_none());
@@ -29,16 +29,16 @@ pub fn enter(cluster: &Cluster, request: &Request, textbook: bool) -> Result<Vec
         "the model prices schedules for at most {MAX_SCHEDULE_RANKS} ranks; try --algo nccl"
     );
     let mut prices = Prices::new(cluster, request.collective, request.root);
-    let entrant = |name: String| Entrant { cost: prices.of(&name), name };
-    let mut entrants = names.into_iter().unique().map(entrant).collect_vec();
+    let variant = |name: String| Variant { cost: prices.of(&name), name };
+    let mut variants = names.into_iter().unique().map(variant).collect_vec();
     if let Some(schedule) = &request.schedule {
-        let taken = entrants.iter().any(|entrant| entrant.name == schedule.name);
+        let taken = variants.iter().any(|variant| variant.name == schedule.name);
         let name = if taken { format!("{} (file)", schedule.name) } else { schedule.name.clone() };
-        entrants.insert(0, Entrant { name, cost: Ok(cluster.price(schedule)?) });
+        variants.insert(0, Variant { name, cost: Ok(cluster.price(schedule)?) });
     }
-    if entrants.iter().all(|entrant| entrant.cost.is_err()) {
-        let reasons = entrants.iter().filter_map(|e| Some((&e.name, e.cost.as_ref().err()?)));
+    if variants.iter().all(|variant| variant.cost.is_err()) {
+        let reasons = variants.iter().filter_map(|e| Some((&e.name, e.cost.as_ref().err()?)));
         bail!("{}", reasons.map(|(name, why)| format!("{name}: {why}")).join("; "));
     }
-    Ok(entrants)
+    Ok(variants)
 }

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 /// Where a rank runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Seat {
+pub struct Affinity {
     /// CUDA's number for its GPU.
     pub gpu: usize,
     /// The CPUs of that GPU's NUMA node, as a list such as `0-23,48-71`.
     pub cpus: Option<String>,
 }
 
-impl Seat {
+impl Affinity {
     /// Whether this process is known to be barred from the GPU's own NUMA node.
     pub fn is_remote(&self) -> bool {
         self.cpus.is_some() && self.near_and_far().0.is_empty()
@@ -58,8 +58,8 @@ pub(crate) fn on_cpus<T: Send>(cpus: &[usize], work: impl FnOnce() -> T + Send) 
 mod tests {
     use super::*;
 
-    fn seat(cpus: &str) -> Seat {
-        Seat { gpu: 0, cpus: Some(cpus.into()) }
+    fn affinity(cpus: &str) -> Affinity {
+        Affinity { gpu: 0, cpus: Some(cpus.into()) }
     }
 
     #[test]
@@ -70,9 +70,9 @@ mod tests {
 
     #[test]
     fn confines_a_thread_to_the_near_cpus() {
-        let (allowed, _) = seat("0-1023").near_and_far();
-        let seen = on_cpus(&allowed[..1], || seat("0-1023").near_and_far().0);
+        let (allowed, _) = affinity("0-1023").near_and_far();
+        let seen = on_cpus(&allowed[..1], || affinity("0-1023").near_and_far().0);
         assert_eq!(seen, allowed[..1]);
-        assert!(seat("5000").is_remote() && !seat("0-1023").is_remote());
+        assert!(affinity("5000").is_remote() && !affinity("0-1023").is_remote());
     }
 }

@@ -4,16 +4,16 @@ use gpulab_collectives::Transport;
 use gpulab_results::{Key, Row, Source, table};
 use itertools::Itertools;
 
-use super::Field;
+use super::Placement;
 
-impl Field {
+impl Placement {
     /// Adds to a row what it takes to tell where it was measured.
     pub fn label(&self, row: Row) -> Row {
         let mut row = Row { ranks: Some(self.ranks), ..row };
         if !self.gpus.is_empty() {
             row = row.with(Key::Transport, self.transport_used());
         }
-        if self.crew.is_some() {
+        if self.world.is_some() {
             row = row.with(Key::Processes, self.ranks).with(Key::Nodes, self.nodes());
         }
         if self.is_time_sliced() { row.with(Key::CorrectnessOnly, true) } else { row }
@@ -23,7 +23,7 @@ impl Field {
         let access = self.peer_access();
         match self.islands() {
             1 if self.transport == Transport::Host => "host",
-            1 if self.crew.is_some() || !access.contains(&false) => "peer",
+            1 if self.world.is_some() || !access.contains(&false) => "peer",
             1 if access.contains(&true) => "peer+host",
             1 => "host",
             islands if islands == self.ranks => "nccl",
@@ -43,9 +43,9 @@ impl Field {
     pub fn describe(&self) -> String {
         let staged = self.transport == Transport::Auto && self.peer_access().contains(&false);
         let note = "\nWhat passes between GPUs without peer access goes through host memory.";
-        let text = match &self.crew {
-            Some(crew) => self.job(&crew.ticket.launch.launcher),
-            None => self.placement() + if staged { note } else { "" },
+        let text = match &self.world {
+            Some(world) => self.job(&world.rendezvous.launch.launcher),
+            None => self.of_process() + if staged { note } else { "" },
         };
         text.lines().map(|line| table::paragraph(line, "")).join("\n")
     }
@@ -76,7 +76,7 @@ impl Field {
         )
     }
 
-    fn placement(&self) -> String {
+    fn of_process(&self) -> String {
         let Self { ranks, blocks, .. } = self;
         let gpus = self.gpu_names();
         let through_host =

@@ -7,10 +7,10 @@ use anyhow::{Result, ensure};
 use gpulab_kernels::collective as kernels;
 use itertools::Itertools;
 
-use crate::field::nccl;
+use crate::placement::nccl;
 
 /// Values by name. Every version of gpulab can read another's.
-pub type Terms = BTreeMap<String, String>;
+pub type Handshake = BTreeMap<String, String>;
 
 /// The options that may differ from one process to the next.
 const OWN: [&str; 7] =
@@ -20,25 +20,25 @@ const NCCL_VARIABLES: [&str; 4] =
     ["NCCL_ALGO", "NCCL_PROTO", "NCCL_NVLS_ENABLE", "NCCL_WIN_ENABLE"];
 
 /// This process's.
-pub fn own(nccl_version: String) -> Terms {
+pub fn own(nccl_version: String) -> Handshake {
     let arguments = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let ptx = [kernels::FLOAT, kernels::ANY, kernels::PATTERN].map(|ptx| ptx.text);
     let build = BuildHasherDefault::<DefaultHasher>::new().hash_one(ptx) as u32;
-    let mut terms = of_arguments(arguments);
-    terms.insert(
+    let mut settings = of_arguments(arguments);
+    settings.insert(
         "gpulab's version".into(),
         format!("{} (kernels {build:08x})", env!("CARGO_PKG_VERSION")),
     );
-    terms.insert("NCCL's version".into(), nccl_version);
-    terms.extend(
+    settings.insert("NCCL's version".into(), nccl_version);
+    settings.extend(
         NCCL_VARIABLES.iter().filter_map(|&name| Some((name.into(), nccl::configured(name)?))),
     );
-    terms
+    settings
 }
 
 /// Each option with the words that follow it.
-pub(super) fn of_arguments(arguments: impl Iterator<Item = String>) -> Terms {
-    let (mut terms, mut name) = (BTreeMap::<_, Vec<_>>::new(), String::from("the command"));
+pub(super) fn of_arguments(arguments: impl Iterator<Item = String>) -> Handshake {
+    let (mut settings, mut name) = (BTreeMap::<_, Vec<_>>::new(), String::from("the command"));
     for word in arguments.filter(|word| word != "-v" && word != "--verbose") {
         let is_option = word.starts_with('-') && word.contains(char::is_alphabetic);
         let value = match word.split_once('=') {
@@ -56,16 +56,16 @@ pub(super) fn of_arguments(arguments: impl Iterator<Item = String>) -> Terms {
             // Each takes one word, so any that follow belong to the command.
             name = if value.is_some() { "the command".into() } else { name };
         } else {
-            terms.entry(name.clone()).or_default().extend(value);
+            settings.entry(name.clone()).or_default().extend(value);
         }
     }
-    terms.into_iter().map(|(name, words)| (name, words.join(" "))).collect()
+    settings.into_iter().map(|(name, words)| (name, words.join(" "))).collect()
 }
 
-/// Fails, saying on what, unless every rank has rank 0's terms.
-pub fn agree(all: &[Terms]) -> Result<()> {
+/// Fails, saying on what, unless every rank has rank 0's settings.
+pub fn agree(all: &[Handshake]) -> Result<()> {
     let difference = |name: &String| {
-        let rank = all.iter().position(|terms| terms.get(name) != all[0].get(name))?;
+        let rank = all.iter().position(|settings| settings.get(name) != all[0].get(name))?;
         let [first, other] = [0, rank].map(|rank| match all[rank].get(name) {
             Some(value) if value.is_empty() => "has it".into(),
             Some(value) => format!("has `{value}`"),
@@ -74,7 +74,7 @@ pub fn agree(all: &[Terms]) -> Result<()> {
         Some(format!("{name} (rank 0 {first}, and rank {rank} {other})"))
     };
     let differences =
-        all.iter().flat_map(Terms::keys).unique().filter_map(difference).join(", and on ");
+        all.iter().flat_map(Handshake::keys).unique().filter_map(difference).join(", and on ");
     ensure!(differences.is_empty(), "the processes disagree on {differences}");
     Ok(())
 }
@@ -85,9 +85,9 @@ mod tests {
 
     #[test]
     fn says_on_what_the_processes_disagree() {
-        let terms = |line: &str| of_arguments(line.split(' ').map(String::from));
+        let settings = |line: &str| of_arguments(line.split(' ').map(String::from));
         let agree =
-            |lines: &[&str]| super::agree(&Vec::from_iter(lines.iter().map(|line| terms(line))));
+            |lines: &[&str]| super::agree(&Vec::from_iter(lines.iter().map(|line| settings(line))));
         agree(&[
             "c all -r -1 --algo=ring --rank 0 --json -",
             "-v --rank 1 c all --algo ring -r -1",

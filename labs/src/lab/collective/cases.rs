@@ -10,13 +10,13 @@ use strum::VariantArray;
 
 use super::MIB;
 use super::args::{Args, Place};
-use crate::field::{Baseline, Field, Variant};
+use crate::placement::{Baseline, Placement, Variant};
 use crate::race::Case;
 
 /// The most measurements in one run.
 const MOST_CASES: usize = 50_000;
 
-pub fn variants(args: &Args, schedule: Option<Schedule>, field: &Field) -> Vec<Variant> {
+pub fn variants(args: &Args, schedule: Option<Schedule>, placement: &Placement) -> Vec<Variant> {
     let mut variants = match &args.algo {
         Some(algo) => algo.values.clone(),
         None if args.numerics || args.stress.is_some() => {
@@ -29,17 +29,17 @@ pub fn variants(args: &Args, schedule: Option<Schedule>, field: &Field) -> Vec<V
                 .collectives
                 .values
                 .iter()
-                .flat_map(|&c| Variant::usual(c, field.has_multicast()));
+                .flat_map(|&c| Variant::usual(c, placement.has_multicast()));
             usual
                 .unique_by(Variant::to_string)
                 .sorted_by_key(|variant| variant.baseline().is_some())
                 .collect()
         }
     };
-    if field.source() == Source::Host && !args.algo.as_ref().is_some_and(|algo| algo.named) {
+    if placement.source() == Source::Host && !args.algo.as_ref().is_some_and(|algo| algo.named) {
         variants.retain(|variant| variant.baseline().is_none());
     }
-    if field.is_time_sliced() && args.algo.is_none() {
+    if placement.is_time_sliced() && args.algo.is_none() {
         // NCCL's other forms differ only in speed.
         variants.retain(|variant| variant.baseline().is_none_or(|it| it == Baseline::Nccl));
     }
@@ -48,15 +48,15 @@ pub fn variants(args: &Args, schedule: Option<Schedule>, field: &Field) -> Vec<V
 }
 
 /// Every case asked for, with sizes rounded as nccl-tests rounds them.
-pub fn cases(args: &Args, field: &Field) -> Result<Vec<Case>> {
+pub fn cases(args: &Args, placement: &Placement) -> Result<Vec<Case>> {
     let studies = args.numerics || args.stress.is_some();
-    let on_host = field.source() == Source::Host;
+    let on_host = placement.source() == Source::Host;
     let mut sizes = args.usual.sizes(if studies && on_host {
         MIB / 4
-    } else if studies || on_host || field.is_time_sliced() {
+    } else if studies || on_host || placement.is_time_sliced() {
         4 * MIB
     } else {
-        field.room().min(256 * MIB)
+        placement.room().min(256 * MIB)
     })?;
     if studies {
         ensure!(
@@ -74,7 +74,8 @@ pub fn cases(args: &Args, field: &Field) -> Result<Vec<Case>> {
         "--numerics studies sums of float, half and bfloat16"
     );
 
-    let (ranks, all_roots, mut cases) = (field.ranks, args.usual.roots(field.ranks)?, Vec::new());
+    let (ranks, all_roots, mut cases) =
+        (placement.ranks, args.usual.roots(placement.ranks)?, Vec::new());
     for &collective in &args.collectives.values {
         let one = |yes: bool, all: usize| if yes && !args.tune { all } else { 1 };
         let operators =

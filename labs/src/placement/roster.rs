@@ -1,13 +1,13 @@
-//! A job's first workers, which measure nothing: they compare terms, and find out who is where.
+//! A job's first workers, which measure nothing: they compare their settings, and find out who is where.
 
 use anyhow::Result;
 use gpulab_collectives::{Communicator, Config, Transport};
 use gpulab_runtime::GpuInfo;
 use serde::{Deserialize, Serialize};
 
-use super::Ticket;
-use super::terms::{self, Terms};
-use crate::field::no_peer_access;
+use super::Rendezvous;
+use super::handshake::{self, Handshake};
+use crate::placement::no_peer_access;
 use crate::worker::reply;
 
 /// Whether processes share a GPU is known only once they have met, so the meeting allows for it.
@@ -22,8 +22,8 @@ pub const NCCL_SETTINGS: [(&str, &str); 4] = [
 /// Replies with the [`Roster`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Job {
-    ticket: Ticket,
-    terms: Terms,
+    rendezvous: Rendezvous,
+    settings: Handshake,
     own: Member,
     transport: Transport,
 }
@@ -56,8 +56,13 @@ pub struct Roster {
 }
 
 impl Job {
-    pub fn new(ticket: Ticket, own: Member, transport: Transport, nccl_version: String) -> Self {
-        Self { ticket, terms: terms::own(nccl_version), own, transport }
+    pub fn new(
+        rendezvous: Rendezvous,
+        own: Member,
+        transport: Transport,
+        nccl_version: String,
+    ) -> Self {
+        Self { rendezvous, settings: handshake::own(nccl_version), own, transport }
     }
 }
 
@@ -80,11 +85,11 @@ impl Member {
 
 impl crate::worker::Work for Job {
     fn work(self) -> Result<()> {
-        let process = self.ticket.join()?;
-        terms::agree(&process.share(&self.terms)?)?;
+        let process = self.rendezvous.join()?;
+        handshake::agree(&process.share(&self.settings)?)?;
         let members = process.share(&self.own)?;
         let config =
-            Config::process(process).transport(self.transport).patience(self.ticket.patience);
+            Config::process(process).transport(self.transport).patience(self.rendezvous.timeout);
         let islands = Communicator::new(config).map_err(no_peer_access)?.islands();
         reply(&Roster { members, nodes: process.nodes().to_vec(), islands });
         Ok(())
