@@ -69,7 +69,7 @@ impl Gpu {
     /// Makes this GPU's context the calling thread's current one.
     pub fn bind(&self) -> Result<()> {
         // SAFETY: the context lives as long as `self`.
-        unsafe { cu!(cuCtxSetCurrent(self.0.handle)) }
+        unsafe { crate::guest::make_current(self.0.handle) }
     }
 
     /// For a destructor: frees something of this GPU's, and leaves the thread's context as it was.

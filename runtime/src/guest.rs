@@ -35,7 +35,20 @@ impl Drop for Guest {
         // SAFETY: both values are the thread's own, which a `Guest` cannot leave.
         unsafe {
             on_drop(cu!(cuThreadExchangeStreamCaptureMode(&mut self.mode)));
-            on_drop(cu!(cuCtxSetCurrent(self.context)));
+            on_drop(make_current(self.context));
         }
+    }
+}
+
+/// Makes `context` this thread's. It mostly is already, and asking costs less than setting it.
+///
+/// # Safety
+/// It is a live context, or null.
+pub(crate) unsafe fn make_current(context: CUcontext) -> Result<()> {
+    let mut current = ptr::null_mut();
+    // SAFETY: writes one value, and the caller vouches for the context.
+    unsafe {
+        cu!(cuCtxGetCurrent(&mut current))?;
+        if current == context { Ok(()) } else { cu!(cuCtxSetCurrent(context)) }
     }
 }
