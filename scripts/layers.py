@@ -25,7 +25,9 @@ def leaves(tree: str) -> list[str]:
     if not inner:
         return [tree]
     items = filter(None, map(str.strip, inner[1].split(",")))
-    return [it for item in items for it in leaves(tree[: inner.start()] + item + tree[inner.end() :])]
+    return [
+        it for item in items for it in leaves(tree[: inner.start()] + item + tree[inner.end() :])
+    ]
 
 
 def code(file: Path) -> str:

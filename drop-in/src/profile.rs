@@ -52,13 +52,15 @@ struct Profile {
     file: File,
     maps: Vec<MmapMut>,
     records: HashMap<Kind, usize>,
+    /// Each rank's last kind and its record. Calls repeat, and a comparison is quicker than a hash.
+    recent: [Option<(Kind, usize)>; 16],
 }
 
 static PROFILE: LazyLock<Option<Mutex<Profile>>> = LazyLock::new(|| {
     let folder = std::env::var_os("GPULAB_PROFILE")?;
     let (file, _) =
         tempfile::Builder::new().suffix(".calls").tempfile_in(folder).ok()?.keep().ok()?;
-    Some(Profile { file, maps: Vec::new(), records: HashMap::new() }.into())
+    Some(Profile { file, maps: Vec::new(), records: HashMap::new(), recent: [None; _] }.into())
 });
 
 pub fn is_on() -> bool {
@@ -71,11 +73,20 @@ pub fn count(kind: Kind) {
 }
 
 impl Profile {
-    fn count(&mut self, mut kind: Kind) -> io::Result<()> {
+    fn record(&mut self, mut kind: Kind) -> io::Result<usize> {
         if self.records.len() >= EXACT_KINDS && !self.records.contains_key(&kind) {
             kind.bytes = kind.bytes.next_power_of_two();
         }
-        let record = self.records.get(&kind).copied().map_or_else(|| self.add(kind), Ok)?;
+        self.records.get(&kind).copied().map_or_else(|| self.add(kind), Ok)
+    }
+
+    fn count(&mut self, kind: Kind) -> io::Result<()> {
+        let place = kind.rank % self.recent.len();
+        let record = match self.recent[place] {
+            Some((last, record)) if last == kind => record,
+            _ => self.record(kind)?,
+        };
+        self.recent[place] = Some((kind, record));
         let start = record % RECORDS_IN_A_MAP * RECORD_BYTES;
         if let Some(calls) = self.maps[record / RECORDS_IN_A_MAP][start..].first_chunk_mut() {
             *calls = (u64::from_le_bytes(*calls) + 1).to_le_bytes();
