@@ -79,7 +79,7 @@ pub fn against_nccl(rows: &[&Row]) -> Option<String> {
         (ratios.iter().map(|(_, ratio)| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
     let runs = if rows[0].source == Source::Model { "is predicted to run" } else { "runs" };
     Some(format!(
-        "Against NCCL's best at each size, {who} {runs} at {mean:.2} times the speed in the \
+        "Against NCCL's best on like buffers, {who} {runs} at {mean:.2} times the speed in the \
          geometric mean, and {worst:.2} at worst ({}).",
         units::size(*size)
     ))

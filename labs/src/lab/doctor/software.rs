@@ -57,11 +57,11 @@ fn free_bytes(path: std::path::PathBuf) -> Option<u64> {
     }
 }
 
-/// Whether the NCCL that the labs would use can run on this driver. A mismatch loads without
+/// Whether the NCCL that the labs would use can run on this driver and its GPUs. A mismatch loads without
 /// complaint, and fails only in the first collective.
 pub fn nccl(session: &mut Session) -> Result<Check> {
     const NAME: &str = "NCCL";
-    let fix = "Install an NCCL for the driver's CUDA version, or update the driver";
+    let fix = "Install an NCCL for a CUDA version that suits, or update the driver";
     let Some(library) = nccl::locate(session)? else {
         let Some(path) = library::search("nccl").next() else {
             return Ok(Check::skipped(NAME, "none was found; give --nccl PATH"));
@@ -75,8 +75,10 @@ pub fn nccl(session: &mut Session) -> Result<Check> {
     let Some(built_for) = library.built_for_cuda() else {
         return Ok(Check::skipped(NAME, "it does not say which CUDA it was built for"));
     };
-    let (major, minor) = session.require_gpus()?.version;
-    let evidence = format!("it was built for CUDA {built_for}, and the driver has {major}.{minor}");
-    let mismatch = Symptom::new(Problem, "nccl-mismatch", evidence, fix);
-    Ok(Check::made(NAME, (built_for > major).then(|| mismatch.of(who))))
+    let cuda = session.require_gpus()?;
+    let mismatch = library::mismatch(built_for, cuda.version, &cuda.gpus);
+    Ok(Check::made(
+        NAME,
+        mismatch.map(|why| Symptom::new(Problem, "nccl-mismatch", why, fix).of(who)),
+    ))
 }
