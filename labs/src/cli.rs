@@ -38,38 +38,49 @@ enum Command {
     /// Which labs are there?
     #[command(after_help = "Example:\n  gpulab list")]
     List,
-    /// How is this node wired?
-    Topology(lab::topology::Args),
-    /// How fast does data move between the host and each GPU?
-    Dma(lab::dma::Args),
-    /// How fast is another GPU's memory?
-    P2p(lab::p2p::Args),
-    /// How does the GPU look as a device, and how does work reach it?
-    System(lab::system::Args),
-    /// Is anything wrong with this node?
-    Doctor(lab::doctor::Args),
-    /// Which algorithm is fastest at which size, and does it beat NCCL?
-    Collective(Box<lab::collective::Args>),
-    /// What does an algorithm do, step by step, and is it correct?
-    Schedule(lab::schedule::Args),
-    /// Are the figures in this log normal?
-    Explain(lab::explain::Args),
-    /// How does one GPU's kernel get from obvious to fast?
-    Kernel(lab::kernel::Args),
-    /// What do collectives cost a model in training?
-    Train(Box<lab::train::Args>),
+    #[command(flatten)]
+    Lab(Lab),
     /// What does my own program ask of NCCL, and how does it run on our collectives?
     Run(lab::run::Args),
-    /// What do these results look like?
-    Report(lab::report::Args),
-    /// Has anything become slower, or does any node stand out?
-    Compare(lab::compare::Args),
     /// Print the script that completes gpulab's commands and options in a shell
     #[command(after_help = "Example:\n  gpulab completions bash > ~/.gpulab-completions.bash")]
     Completions {
         /// The shell to write it for
         shell: Shell,
     },
+}
+
+/// Declares the labs, each of which has `Args` and a `run` in its module.
+macro_rules! labs {
+    ($($name:ident($module:ident): $question:literal,)*) => {
+        #[derive(Debug, Subcommand)]
+        enum Lab {
+            $(#[command(about = $question)] $name(Box<lab::$module::Args>),)*
+        }
+
+        impl Lab {
+            fn run(&self, session: &mut Session) -> Result<()> {
+                match self {
+                    $(Self::$name(args) => lab::$module::run(args, session),)*
+                }
+            }
+        }
+    };
+}
+
+labs! {
+    Topology(topology): "How is this node wired?",
+    Dma(dma): "How fast does data move between the host and each GPU?",
+    P2p(p2p): "How fast is another GPU's memory?",
+    System(system): "How does the GPU look as a device, and how does work reach it?",
+    Doctor(doctor): "Is anything wrong with this node?",
+    Collective(collective): "Which algorithm is fastest at which size, and does it beat NCCL?",
+    Schedule(schedule): "What does an algorithm do, step by step, and is it correct?",
+    Explain(explain): "Are the figures in this log normal?",
+    Kernel(kernel): "How does one GPU's kernel get from obvious to fast?",
+    Train(train): "What do collectives cost a model in training?",
+    Report(report): "What do these results look like?",
+    Compare(compare): "Has anything become slower, or does any node stand out?",
 }
 
 /// Runs a command line.
@@ -95,13 +106,13 @@ pub fn run(arguments: Vec<OsString>) -> Result<Exit> {
         "--save-in is for the tour; a lab saves its results with --json FILE"
     );
     let results = match cli.command {
-        Some(Command::Explain(_)) => Kind::ResultsOf("explain"),
-        Some(Command::Report(_)) => Kind::ResultsOf("report"),
-        Some(Command::Compare(_)) => Kind::ResultsOf("compare"),
+        Some(Command::Lab(Lab::Explain(_))) => Kind::ResultsOf("explain"),
+        Some(Command::Lab(Lab::Report(_))) => Kind::ResultsOf("report"),
+        Some(Command::Lab(Lab::Compare(_))) => Kind::ResultsOf("compare"),
         _ => Kind::Results,
     };
     let mut session = Session::new(&cli.common, results)?;
-    if !matches!(cli.command, Some(Command::Collective(_) | Command::Train(_))) {
+    if !matches!(cli.command, Some(Command::Lab(Lab::Collective(_) | Lab::Train(_)))) {
         session.check_outputs()?;
     }
     session.document.machine.settings = options.settings();
@@ -122,19 +133,8 @@ impl Cli {
         let outcome = match self.command {
             None => lab::tour::run(&self.tour, &mut session),
             Some(Command::List) => lab::list::run(&Cli::command(), &mut session),
-            Some(Command::Topology(args)) => lab::topology::run(&args, &mut session),
-            Some(Command::Dma(args)) => lab::dma::run(&args, &mut session),
-            Some(Command::P2p(args)) => lab::p2p::run(&args, &mut session),
-            Some(Command::System(args)) => lab::system::run(&args, &mut session),
-            Some(Command::Doctor(args)) => lab::doctor::run(&args, &mut session),
-            Some(Command::Collective(args)) => lab::collective::run(&args, &mut session),
-            Some(Command::Schedule(args)) => lab::schedule::run(&args, &mut session),
-            Some(Command::Explain(args)) => lab::explain::run(&args, &mut session),
-            Some(Command::Kernel(args)) => lab::kernel::run(&args, &mut session),
-            Some(Command::Train(args)) => lab::train::run(&args, &mut session),
+            Some(Command::Lab(lab)) => lab.run(&mut session),
             Some(Command::Run(args)) => return lab::run::run(&args, session),
-            Some(Command::Report(args)) => lab::report::run(&args, &mut session),
-            Some(Command::Compare(args)) => lab::compare::run(&args, &mut session),
             Some(Command::Completions { shell }) => completions(shell),
         };
         session.finish(outcome)

@@ -1,6 +1,6 @@
 //! `gpulab explain`: reads other tools' logs, and says whether their figures are normal.
 //!
-//! [`read`] turns text into values, and the other modules turn those into a [`Diagnosis`].
+//! `read` turns text into values, and the other modules turn those into a [`Diagnosis`].
 
 mod accuracy;
 mod candidates;
