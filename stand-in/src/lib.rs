@@ -24,6 +24,7 @@ mod nvml;
 mod ptx;
 
 use std::ffi::c_char;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 pub use machine::{Fault, Machine, Wiring};
 
@@ -43,6 +44,9 @@ unsafe fn write_text(text: &str, buffer: *mut c_char, length: usize) {
 
 /// The host that this process plays.
 fn host() -> u64 {
-    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(std::env::var("NCCL_HOSTID").ok())
+    digest(std::env::var("NCCL_HOSTID").ok())
+}
+
+fn digest(value: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }

@@ -15,6 +15,7 @@ use itertools::Itertools;
 
 pub(crate) use self::measured::Measured;
 pub use self::topo::TopoArgs;
+pub(crate) use self::topo::file_or_preset;
 
 /// Options that `gpulab explain` and `gpulab collective` both take.
 #[derive(Debug, Default, clap::Args)]

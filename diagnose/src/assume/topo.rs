@@ -20,19 +20,26 @@ impl TopoArgs {
     /// The machine that `--topo` names, if it is given.
     pub fn load(&self) -> Result<Option<Topology>> {
         let Some(path) = &self.topo else { return Ok(None) };
-        let topology =
-            self.open(path).with_context(|| format!("cannot use --topo {}", path.display()))?;
-        Ok(Some(topology))
+        let read = |text: &str| Ok(Some(gpulab_topology::read(text, self.gpu)?));
+        file_or_preset(path, self.gpu, read, Some)
+            .with_context(|| format!("cannot use --topo {}", path.display()))
     }
+}
 
-    fn open(&self, path: &Path) -> Result<Topology> {
-        let path = if path == "-" { Path::new("/dev/stdin") } else { path };
-        if path.exists() && !path.is_dir() {
-            return Ok(gpulab_topology::read_file(path, self.gpu)?);
-        }
-        match gpulab_topology::preset(&path.to_string_lossy(), self.gpu) {
-            Err(error @ Error::NoSuchPreset) => bail!("there is no such file, and {error}"),
-            preset => Ok(preset?),
-        }
+/// What `read` makes of the text of a file, or else `preset` of the preset of that name. `-` is
+/// standard input.
+pub(crate) fn file_or_preset<T>(
+    path: &Path,
+    model: Option<&'static GpuModel>,
+    read: impl FnOnce(&str) -> Result<T>,
+    preset: impl FnOnce(Topology) -> T,
+) -> Result<T> {
+    let path = if path == "-" { Path::new("/dev/stdin") } else { path };
+    if path.exists() && !path.is_dir() {
+        return read(&gpulab_topology::text_of(path)?);
+    }
+    match gpulab_topology::preset(&path.to_string_lossy(), model) {
+        Err(error @ Error::NoSuchPreset) => bail!("there is no such file, and {error}"),
+        found => Ok(preset(found?)),
     }
 }

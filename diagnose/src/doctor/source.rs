@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use gpulab_results::{Row, Stored, redact};
-use gpulab_topology::{Error, GpuModel, Origin, Topology};
+use gpulab_topology::{GpuModel, Origin, Topology};
+
+use crate::assume::file_or_preset;
 
 /// What is known of one machine.
 #[derive(Clone, Debug, Default)]
@@ -19,14 +21,8 @@ pub struct Machine {
 
 /// Every machine in a file, or the preset of that name. `-` is standard input.
 pub fn open(path: &Path, model: Option<&'static GpuModel>) -> Result<Vec<Machine>> {
-    let path = if path == "-" { Path::new("/dev/stdin") } else { path };
-    if path.exists() && !path.is_dir() {
-        return read(&gpulab_topology::text_of(path)?, model);
-    }
-    match gpulab_topology::preset(&path.to_string_lossy(), model) {
-        Err(error @ Error::NoSuchPreset) => bail!("there is no such file, and {error}"),
-        preset => Ok(vec![Machine { topology: preset?, ..Machine::default() }]),
-    }
+    let preset = |topology| vec![Machine { topology, ..Machine::default() }];
+    file_or_preset(path, model, |text| read(text, model), preset)
 }
 
 /// Every machine that `text` describes.

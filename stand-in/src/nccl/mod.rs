@@ -7,7 +7,6 @@ mod mesh;
 
 use std::collections::BTreeSet;
 use std::ffi::{CString, c_char};
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -57,10 +56,6 @@ fn refuse<T>(status: ncclResult_t, cause: impl ToString) -> Status<T> {
 
 fn from_cuda<T>(status: Result<T, CUresult>) -> Status<T> {
     status.or(Err(ncclUnhandledCudaError))
-}
-
-fn digest(value: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
 }
 
 fn is_set(name: &str, value: &str) -> bool {
@@ -153,9 +148,9 @@ exports! {
         let mesh = Mesh::join(id.0[0] as u16, rank, ranks)?;
         *handle = Communicator::new(mesh, 0, (0..ranks).collect(), rank, gpu);
         // SAFETY: it has just been leaked.
-        let seats = unsafe { &**handle }.share(&digest((crate::host(), gpu)).to_ne_bytes());
+        let places = unsafe { &**handle }.share(&crate::digest((crate::host(), gpu)).to_ne_bytes());
         let may_share = is_set("NCCL_MULTI_RANK_GPU_ENABLE", "1") && !MACHINE.has(Fault::OldNccl);
-        if BTreeSet::from_iter(seats.unwrap_or_default()).len() < ranks && !may_share {
+        if BTreeSet::from_iter(places.unwrap_or_default()).len() < ranks && !may_share {
             return refuse(ncclInvalidUsage, "Duplicate GPU detected");
         }
         Ok(())
@@ -167,7 +162,7 @@ exports! {
         let all = parent.share(&own).ok_or(ncclInternalError)?;
         let mut ranks = Vec::from_iter((0..all.len()).filter(|&rank| all[rank][..4] == own[..4]));
         ranks.sort_by_key(|&rank| &all[rank]);
-        let tag = digest((parent.tag, parent.splits.fetch_add(1, SeqCst), colour));
+        let tag = crate::digest((parent.tag, parent.splits.fetch_add(1, SeqCst), colour));
         let rank = ranks.iter().take_while(|&&rank| rank != parent.rank).count();
         let members = ranks.iter().map(|&rank| parent.members[rank]).collect();
         *handle = Communicator::new(parent.mesh, tag, members, rank, parent.gpu);

@@ -12,6 +12,7 @@ use gpulab_collectives::Collective;
 use gpulab_collectives::algorithms::{Algorithm, Wiring};
 use gpulab_collectives::schedule::{FaultKind, MAX_RANKS, Schedule, Verified};
 use gpulab_diagnose::assume::TopoArgs;
+use gpulab_results::view::counted;
 use gpulab_results::{Finding, Key, Row, Severity, Source, Status, units};
 use gpulab_topology::Topology;
 use itertools::Itertools;
@@ -205,10 +206,6 @@ fn title(schedule: &Schedule) -> String {
     let counts = counts.map(|(count, noun)| counted(count, noun)).join(", ");
     let root = if collective.has_root() { format!(", root {root}") } else { String::new() };
     format!("{collective} by {name}: {counts}{root}")
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Everything here is worked out, and nothing measured.

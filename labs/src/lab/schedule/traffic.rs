@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt::{self, Display, Formatter};
 
 use gpulab_collectives::schedule::Verified;
+use gpulab_results::view::counted;
 use gpulab_results::{Key, Row, table, units};
 use gpulab_topology::Topology;
 use itertools::Itertools;
 use serde_json::json;
-
-use super::counted;
 
 /// Every ordered pair of eight ranks.
 const MANY_LINKS: usize = 56;
