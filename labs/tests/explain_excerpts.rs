@@ -75,6 +75,27 @@ fn a_setting_that_stages_the_data_is_named_before_the_slots_and_with_no_gpu() {
 }
 
 #[test]
+fn either_setting_that_turns_peer_access_off_lowers_what_is_expected() {
+    let expected = |setting: &str| {
+        let log = format!("{setting} all_reduce_perf -g 2\n{}{FOOTER}", row(1 << 30, 2, 17.0));
+        concludes(explain(log, "--gpu l40s"), "normal").says(setting).says("expects 17.6");
+    };
+    expected("NCCL_P2P_DISABLE=1");
+    expected("NCCL_P2P_LEVEL=LOC");
+}
+
+#[test]
+fn what_sound_slots_of_the_generation_before_give_is_no_problem_until_the_slots_are_known() {
+    let at = |bus| row(1 << 30, 2, bus) + FOOTER;
+    concludes(explain(at(19.0), "--gpu pcie=5x16"), "slow").says("older generation");
+    concludes(explain(at(16.0), "--gpu pcie=5x16"), "slow!");
+    concludes(
+        explain(at(19.0), "--gpu pcie=5x16 --topo dual-socket-pcie --peer-access on"),
+        "slow!",
+    );
+}
+
+#[test]
 fn a_containers_bridges_among_the_sockets_matter_only_between_hosts() {
     let using = "NET/Socket : Using [0]bond0:10.0.0.1<0> [1]br-05ab815fa14e:172.19.0.1<0>";
     let on = |host: &str| format!("{host}:7:7 [0] NCCL INFO {using}\n");

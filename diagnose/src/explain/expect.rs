@@ -40,6 +40,8 @@ pub struct Expectation {
     pub share: f64,
     /// ...and the least that is normal.
     pub least: f64,
+    /// Whether that would be normal for a lesser machine, which the log does not rule out.
+    pub lesser_may_be_sound: bool,
     /// What was taken for granted.
     pub assumed: Vec<Finding>,
     /// What is wrong with the machine, by the files that describe it.
@@ -127,12 +129,15 @@ pub fn of(
     let older = cards.count_known && share >= NORMAL / 2.0;
     let network_unknown = (guessed && (!board || older)) || (opaque && gpus > 1);
     let (faults, network_given) = (machines.faults, machine.states_network());
+    let lesser_may_be_sound =
+        faults.is_empty() && fits.iter().any(|fit| !fit.above_ceiling && fit.share >= least);
     Ok(Some(Expectation {
         node,
         setup,
         cost,
         share,
         least,
+        lesser_may_be_sound,
         assumed,
         faults,
         network_unknown,
@@ -198,7 +203,7 @@ fn lay_out(
     setup.gpus_per_thread = sweep.gpus_per_thread.unwrap_or(1).min(job.ranks);
     setup.nvls = !notes.has(Fact::NoSwitchReduction) && !notes.is_set("NCCL_NVLS_ENABLE", &["0"]);
     let linked = node.gpus[0].nvlink.as_ref().is_some_and(|links| links.count() > 0);
-    let (direct, forbidden) = (notes.has(Fact::Direct), notes.is_set("NCCL_P2P_DISABLE", &["1"]));
+    let (direct, forbidden) = (notes.has(Fact::Direct), notes.peer_access_off_by().is_some());
     let staged = notes.has(Fact::ThroughHost) || forbidden || (candidate.staged && !direct);
     // GPUs with NVLinks that go through the host are broken, and are still held to their links.
     if machine.peer_access.is_none() && !linked && direct != staged {

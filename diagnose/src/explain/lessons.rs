@@ -109,13 +109,13 @@ fn through_host(sweep: &Sweep, expected: &Expectation) -> Option<Finding> {
     let staged = !notes.has(Fact::Direct) && expected.share < 1.15;
     let geforce = node.gpus[0].model().is_some_and(|model| !model.pcie_peer_access)
         && node.peer_access(0, last) == Some(false);
+    let set =
+        notes.peer_access_off_by().map(|name| format!("{name}={} is set", notes.settings[name]));
     let reasons = [
-        (notes.is_set("NCCL_P2P_DISABLE", &["1"]), "NCCL_P2P_DISABLE=1 is set"),
-        (notes.is_set("NCCL_P2P_LEVEL", &["loc", "0"]), "NCCL_P2P_LEVEL forbids it"),
         (geforce && staged, "NVIDIA's driver does not allow it on GeForce cards"),
         (notes.has(Fact::ThroughHost), "NCCL says so, and avoids it through a CPU by default"),
     ];
-    let (_, why) = reasons.into_iter().find(|&(found, _)| found)?;
+    let why = set.as_deref().or(reasons.into_iter().find(|it| it.0).map(|(_, why)| why))?;
     let message = format!(
         "Peer access is off ({why}), so data goes out to host memory and back. `gpulab p2p` shows \
          what each pair can do."

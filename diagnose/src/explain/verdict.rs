@@ -160,8 +160,10 @@ pub fn speed(sweep: &Sweep, job: &Job, collective: Collective, expected: &Expect
     let guessed = across && (expected.network_unknown || latent || short);
     let unsure =
         guessed || [cause::FEW_CHANNELS, cause::BRIDGES, cause::NO_DOMAIN].contains(&likely);
-    let least = if !across && link.kind.contains("NVLink") { BROKEN_NVLINK } else { BROKEN };
-    let broken = expected.share < least * slack && !unsure;
+    let nvlink = !across && link.kind.contains("NVLink");
+    let least = if nvlink { BROKEN_NVLINK } else { BROKEN };
+    let excused = !nvlink && expected.lesser_may_be_sound;
+    let broken = expected.share < least * slack && !unsure && !excused;
     let severity = if broken { Severity::Problem } else { Severity::Warning };
     let (code, advice) = stated.unwrap_or((likely.code, likely.advice.into()));
     Finding::new(severity, code, format!("Slow: {text} {advice}"))
@@ -222,8 +224,7 @@ fn likely_cause(
     let crawls =
         sweep.sizes.iter().all(|it| factor * it.bytes as f64 <= 1e3 * SOCKETS_GBS * it.best_us());
     let has_peers = gpu.model().is_some_and(|model| model.pcie_peer_access);
-    let is_made_to_stage =
-        cause::settings(&sweep.notes, across, true).iter().any(|it| it.0 == "peer-access-off");
+    let is_made_to_stage = sweep.notes.peer_access_off_by().is_some();
     let clues = [
         (across && job.collective == Some(Collective::SendRecv), cause::FEW_CHANNELS),
         (job.domain == Domain::Assumed, cause::NO_DOMAIN),
